@@ -1,0 +1,93 @@
+"""What the gateway needs of a dialect."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from msgspec import Struct
+
+from backends.failure import Failure
+from backends.wire.usage import Usage
+from routing.comparison import Comparison
+from routing.fingerprint import Piece
+
+
+class Rendering(Struct, frozen=True, gc=False):
+    """What depends on the engine that a request goes to."""
+
+    model: str
+    reasoning_field: str = "reasoning_content"
+    cache_salt: str | None = None  # replaces the caller's; None sends none
+    max_tokens: int | None = None  # lowers the caller's limit
+    extra: Mapping[str, Any] | None = None  # further top-level fields, which replace the caller's
+
+
+class Relay(ABC):
+    """Turns a backend's stream into the caller's."""
+
+    finished: bool = False  # the closing events have been returned
+
+    @abstractmethod
+    def feed(self, data: bytes) -> bytes:
+        """The caller's bytes for one read. Empty until the first token, so that a retry is still possible.
+
+        Raises Failure for an error in the stream.
+        """
+
+    @abstractmethod
+    def close(self) -> bytes:
+        """The backend's body has ended: whatever is still owed. Raises Failure if it was cut short."""
+
+    @abstractmethod
+    def restart(self) -> None:
+        """Forget a backend that failed before its first token; another's stream follows."""
+
+    @abstractmethod
+    def ping(self) -> bytes:
+        """Keeps a silent stream alive, before the first token or after."""
+
+    @abstractmethod
+    def fail(self, failure: Failure) -> bytes:
+        """Ends the stream with the dialect's error event."""
+
+
+class Call(ABC):
+    """One request, read and checked. Its relay or `reply` fills in how it ended."""
+
+    path = "/v1/chat/completions"  # on the engine
+    fits_output = False  # whether an output limit above the room left is lowered to fit
+
+    model: str
+    stream: bool = False
+    pieces: Sequence[Piece] = ()  # empty where the request has no prefix to route by
+    cache_key: str | None = None
+    cache_salt: str | None = None
+    max_tokens: int | None = None
+
+    reply_id: str | None = None  # by which a later call can ask to be compared with this one
+    compare_with: str | None = None
+    comparison: Comparison | None = None  # set by the gateway, before the call is sent
+
+    usage: Usage | None = None
+    called_tool: bool = False
+
+    @abstractmethod
+    def body(self, rendering: Rendering) -> bytes:
+        """The engine's request."""
+
+    @abstractmethod
+    def reply(self, body: bytes) -> bytes:
+        """The caller's reply for the engine's unstreamed one. Raises Failure if that is not a reply."""
+
+    @abstractmethod
+    def relay(self) -> Relay: ...
+
+    def fails_in_stream(self, failure: Failure) -> bool:
+        """Whether callers expect this failure inside a 200 stream, though nothing has been sent."""
+        return False
+
+
+class Dialect(Struct, frozen=True):
+    name: str
+    read: Callable[[bytes, str | None], Call]  # the body, and the model if the path names one
+    error: Callable[[Failure, str], tuple[int, bytes]]  # given the request id: status and body

@@ -1,0 +1,1 @@
+"""State that gateways share through Redis, off the request path."""

@@ -1,0 +1,58 @@
+"""The connection to Redis, and the loop that keeps background work going through its outages."""
+
+import asyncio
+import logging
+import secrets
+from collections.abc import Awaitable, Callable
+
+from redis.asyncio import Redis
+from redis.exceptions import RedisError
+
+log = logging.getLogger("warmgate.redis")
+
+TIMEOUT = 2.0
+RETRY_PAUSE = 0.25
+OUTAGES = (RedisError, OSError)
+
+
+class Link:
+    """Commands are never retried for their caller, and one that timed out may still have been applied."""
+
+    def __init__(self, url: str, prefix: str = "warmgate:v1:") -> None:
+        self.client: Redis = Redis.from_url(
+            url, socket_timeout=TIMEOUT, socket_connect_timeout=TIMEOUT, protocol=2
+        )
+        self.prefix = prefix
+        self.run = secrets.token_hex(8)  # this process, among all that ever share the prefix
+        self._failing: set[object] = set()
+
+    @property
+    def up(self) -> bool:
+        return not self._failing
+
+    def key(self, *parts: str) -> str:
+        return self.prefix + ":".join(parts)
+
+    async def attempt(self, step: Callable[[], Awaitable[object]]) -> bool:
+        """Run one step, and say whether Redis took it."""
+        try:
+            await step()
+        except OUTAGES as error:
+            if self.up:
+                # The message of a failed pipeline quotes its commands, and so stored conversations.
+                log.warning("redis lost", extra={"fields": {"error": type(error).__name__}})
+            self._failing.add(step)
+            return False
+        if step in self._failing:
+            self._failing.remove(step)
+            if self.up:
+                log.info("redis back")
+        return True
+
+    async def repeat(self, step: Callable[[], Awaitable[object]], every: float) -> None:
+        """Run a step until cancelled."""
+        while True:
+            await asyncio.sleep(every if await self.attempt(step) else max(every, RETRY_PAUSE))
+
+    async def close(self) -> None:
+        await self.client.aclose()

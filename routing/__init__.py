@@ -1,0 +1,1 @@
+"""Where a request should go. No I/O: time is passed in."""

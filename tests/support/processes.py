@@ -1,0 +1,93 @@
+"""Real processes on loopback, for tests and benchmarks."""
+
+import asyncio
+import contextlib
+import inspect
+import os
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+
+WARMGATE = [sys.executable, "-m", "gateway"]
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return listener.getsockname()[1]
+
+
+async def eventually(check, seconds=15):
+    """Poll `check`, plain or async, until it returns something true, and return that."""
+    deadline = time.monotonic() + seconds
+    while True:
+        result = check()
+        if inspect.isawaitable(result):
+            result = await result
+        if result:
+            return result
+        assert time.monotonic() < deadline, f"still {result!r} after {seconds} s"
+        await asyncio.sleep(0.02)
+
+
+class Process:
+    """A command that listens on `port`. Entering starts it and waits for the port; leaving kills it."""
+
+    def __init__(self, command, port, **popen):
+        self.command, self.port, self.popen = [str(word) for word in command], port, popen
+        self.url = f"http://127.0.0.1:{port}"
+        self.folder = tempfile.TemporaryDirectory()
+        self.log = os.path.join(self.folder.name, "log")
+
+    def __enter__(self):
+        return self.start()
+
+    def __exit__(self, *_):
+        self.stop(signal.SIGKILL)
+        self.folder.cleanup()
+
+    @property
+    def output(self):
+        with open(self.log, errors="replace") as log:
+            return log.read()
+
+    def start(self, seconds=60):
+        with open(self.log, "ab") as log:
+            self.child = subprocess.Popen(self.command, stdout=log, stderr=log, **self.popen)
+        deadline = time.monotonic() + seconds
+        while self.child.poll() is None and time.monotonic() < deadline:
+            with contextlib.suppress(OSError), socket.create_connection(("127.0.0.1", self.port)):
+                return self
+            time.sleep(0.02)
+        self.stop(signal.SIGKILL)
+        raise AssertionError(f"did not start: {self.command}\n{self.output}")
+
+    def stop(self, how=signal.SIGTERM):
+        self.child.send_signal(how)
+        return self.child.wait(60)
+
+    @contextlib.contextmanager
+    def frozen(self):
+        self.child.send_signal(signal.SIGSTOP)
+        try:
+            yield
+        finally:
+            self.child.send_signal(signal.SIGCONT)
+
+
+class RedisServer(Process):
+    def __init__(self, *flags, binary="redis-server"):
+        assert shutil.which(binary), f"{binary} is not on PATH; tests/run fetches it"
+        port = free_port()
+        super().__init__([binary, "--bind", "127.0.0.1", "--port", port, "--save", "", *flags], port)
+        self.command += ["--dir", self.folder.name]
+        self.url = f"redis://127.0.0.1:{port}"
+
+
+def warmgate(command, *flags, **popen):
+    """`warmgate serve` or `warmgate engine`, on a free port."""
+    port = free_port()
+    return Process([*WARMGATE, command, "--port", port, *flags], port, **popen)
