@@ -1,0 +1,1 @@
+"""What the fleet served, what it cost, and why the cache missed."""

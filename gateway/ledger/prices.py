@@ -1,0 +1,65 @@
+"""Prices, and money as whole picodollars, so that sums are exact."""
+
+from decimal import ROUND_HALF_UP, Decimal
+from typing import NamedTuple
+
+from msgspec import Struct
+
+PICODOLLARS = 10**12
+MOST = 10**6
+
+
+class Rates(NamedTuple):
+    """Picodollars a token."""
+
+    input: int = 0
+    cached_input: int = 0
+    cache_write: int = 0
+    output: int = 0
+
+    def cost(self, prompt: int, cached: int, written: int, output: int) -> int:
+        return (
+            (prompt - cached - written) * self.input
+            + cached * self.cached_input
+            + written * self.cache_write
+            + output * self.output
+        )
+
+    def read_saving(self, cached: int) -> int:
+        return cached * (self.input - self.cached_input)
+
+    def write_premium(self, written: int) -> int:
+        return written * (self.cache_write - self.input)
+
+
+class Price(Struct, frozen=True, forbid_unknown_fields=True):
+    """Dollars per million tokens."""
+
+    input: Decimal
+    cached_input: Decimal | None = None  # a quarter of `input`, rounded to $0.001
+    cache_write: Decimal | None = None  # as `input`
+    output: Decimal = Decimal(0)
+
+    def __post_init__(self) -> None:
+        for name in self.__struct_fields__:
+            value = getattr(self, name)
+            if value is not None and not (
+                value.is_finite() and 0 <= value <= MOST and value == round(value, 6)
+            ):
+                raise ValueError(f"`{name}` must be from 0 to {MOST} dollars, with at most 6 decimal places")
+
+    def rates(self) -> Rates:
+        quarter = (self.input / 4).quantize(Decimal("0.001"), ROUND_HALF_UP)
+        cached = quarter if self.cached_input is None else self.cached_input
+        write = self.input if self.cache_write is None else self.cache_write
+        return Rates(*(int(price * 10**6) for price in (self.input, cached, write, self.output)))
+
+    def listing(self) -> dict[str, float]:
+        """The `pricing` object of /v1/models."""
+        return {f"{name}_per_million_usd": rate / 10**6 for name, rate in self.rates()._asdict().items()}
+
+
+def dollars(picodollars: int) -> Decimal:
+    """Exactly, and with no trailing zeros."""
+    whole, part = divmod(abs(picodollars), PICODOLLARS)
+    return Decimal(f"{'-' if picodollars < 0 else ''}{whole}.{part:012}".rstrip("0").rstrip("."))
