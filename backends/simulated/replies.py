@@ -1,0 +1,84 @@
+"""A job's output as Chat Completions or plain completions, whole or as a stream."""
+
+import time
+import uuid
+
+from msgspec import json
+
+from backends.simulated.engine import Engine, Job
+from backends.simulated.request import Json
+
+
+def event(payload: Json) -> bytes:
+    return b"data: %b\n\n" % json.encode(payload)
+
+
+class TextReply:
+    id_prefix = "cmpl"
+    whole_object = chunk_object = "text_completion"
+
+    def __init__(self, engine: Engine, job: Job) -> None:
+        self._job = job
+        self._reports_writes = engine.profile.reports_writes
+        self._head = {
+            "id": f"{self.id_prefix}-{uuid.uuid4().hex}",
+            "created": int(time.time()),
+            "model": engine.options.model,
+            "system_fingerprint": "simulated",
+        }
+
+    def whole(self, text: str) -> Json:
+        choice = {"index": 0, **self._message(text), "finish_reason": self._job.finish_reason}
+        return {**self._head, "object": self.whole_object, "choices": [choice], "usage": self._usage()}
+
+    def chunk(self, word: str, first: bool) -> bytes:
+        return self._chunk(choices=[{"index": 0, **self._delta(word, first), "finish_reason": None}])
+
+    def ending(self, with_usage: bool) -> bytes:
+        finish = {"index": 0, **self._delta("", first=False), "finish_reason": self._job.finish_reason}
+        usage = self._chunk(choices=[], usage=self._usage()) if with_usage else b""
+        return self._chunk(choices=[finish]) + usage + b"data: [DONE]\n\n"
+
+    def _chunk(self, **fields: object) -> bytes:
+        return event({**self._head, "object": self.chunk_object, **fields})
+
+    def _message(self, text: str) -> Json:
+        return {"text": text}
+
+    def _delta(self, word: str, first: bool) -> Json:
+        return {"text": word}
+
+    def _usage(self) -> Json:
+        job = self._job
+        details = {"cached_tokens": job.cached_tokens}
+        if self._reports_writes:
+            details["cache_creation_tokens"] = job.written_tokens
+        return {
+            "prompt_tokens": job.prompt_tokens,
+            "completion_tokens": len(job.words),
+            "total_tokens": job.prompt_tokens + len(job.words),
+            "prompt_tokens_details": details,
+        }
+
+
+class ChatReply(TextReply):
+    id_prefix = "chatcmpl"
+    whole_object = "chat.completion"
+    chunk_object = "chat.completion.chunk"
+
+    def _message(self, text: str) -> Json:
+        said = {"content": None, "tool_calls": [self._call(text)]} if self._job.tool else {"content": text}
+        return {"message": {"role": "assistant", **said}}
+
+    def _delta(self, word: str, first: bool) -> Json:
+        delta: Json = {"role": "assistant"} if first else {}
+        if word and self._job.tool:
+            call = self._call(word) if first else {"function": {"arguments": word}}
+            delta["tool_calls"] = [{"index": 0, **call}]
+        elif word:
+            delta["content"] = word
+        return {"delta": delta}
+
+    def _call(self, arguments: str) -> Json:
+        function = {"name": self._job.tool, "arguments": arguments}
+        return {"id": f"call_{uuid.uuid4().hex[:24]}", "type": "function", "function": function}

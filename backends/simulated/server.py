@@ -1,0 +1,117 @@
+"""The engine's HTTP face."""
+
+import time
+from collections.abc import AsyncIterator
+from contextlib import aclosing, asynccontextmanager, suppress
+from functools import partial
+from typing import Any
+
+import msgspec
+from aiohttp import web
+from aiohttp.typedefs import Handler
+from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
+
+from backends.simulated.engine import Engine, Job, Options, Refusal
+from backends.simulated.metrics import VllmMetrics
+from backends.simulated.replies import ChatReply, TextReply
+from backends.simulated.request import Request, render, token_ids
+
+MAX_BODY_BYTES = 128 * 2**20
+SHUTDOWN_SECONDS = 1
+
+
+class Server(Engine):
+    url: str
+
+    def application(self) -> web.Application:
+        app = web.Application(client_max_size=MAX_BODY_BYTES, middlewares=[_refusals])
+        app.router.add_get("/health", self._health)
+        app.router.add_get("/v1/models", partial(self._models, int(time.time())))
+        app.router.add_post("/v1/chat/completions", partial(self._complete, ChatReply))
+        app.router.add_post("/v1/completions", partial(self._complete, TextReply))
+        if self.profile.is_vllm:
+            app.router.add_get("/metrics", self._metrics)
+            app.router.add_post("/tokenize", self._tokenize)
+        return app
+
+    async def _health(self, _: web.Request) -> web.Response:
+        return web.Response()
+
+    async def _models(self, created: int, _: web.Request) -> web.Response:
+        size_key = "max_model_len" if self.profile.is_vllm else "context_length"
+        model = {
+            "id": self.options.model,
+            "object": "model",
+            "created": created,
+            "owned_by": self.options.profile,
+            size_key: self.context_tokens,
+        }
+        return web.json_response({"object": "list", "data": [model]})
+
+    async def _metrics(self, _: web.Request) -> web.Response:
+        body = generate_latest(VllmMetrics(self))
+        return web.Response(body=body, headers={"Content-Type": CONTENT_TYPE_PLAIN_0_0_4})
+
+    async def _tokenize(self, http: web.Request) -> web.Response:
+        tokens = token_ids(render(await self._read(http), self.profile))
+        counted = {"count": len(tokens), "tokens": tokens, "max_model_len": self.context_tokens}
+        return web.json_response(counted)
+
+    async def _complete(self, shape: type[TextReply], http: web.Request) -> web.StreamResponse:
+        request = await self._read(http)
+        job = self.accept(request)
+        reply = shape(self, job)
+        if request.stream:
+            with_usage = bool(request.stream_options and request.stream_options.include_usage)
+            return await self._stream(http, job, reply, with_usage)
+        return web.json_response(reply.whole("".join([word async for word in self.run(job)])))
+
+    async def _stream(
+        self, http: web.Request, job: Job, reply: TextReply, with_usage: bool
+    ) -> web.StreamResponse:
+        response = web.StreamResponse(headers={"Content-Type": "text/event-stream"})
+        with suppress(ConnectionError):  # a hang-up can show at a write before it cancels the handler
+            await response.prepare(http)
+            first = True
+            async with aclosing(self.run(job)) as words:
+                async for word in words:
+                    await response.write(reply.chunk(word, first))
+                    first = False
+            await response.write_eof(reply.ending(with_usage))
+        return response
+
+    async def _read(self, http: web.Request) -> Request:
+        try:
+            request = msgspec.json.decode(await http.read(), type=Request)
+        except (ValueError, RecursionError) as error:
+            raise Refusal(str(error)) from None
+        if request.model not in (None, self.options.model):
+            raise Refusal(f"The model `{request.model}` does not exist.", 404)
+        return request
+
+
+@web.middleware
+async def _refusals(request: web.Request, handler: Handler) -> web.StreamResponse:
+    try:
+        return await handler(request)
+    except Refusal as refusal:
+        kind = "NotFoundError" if refusal.status == 404 else "BadRequestError"
+        error = {"message": str(refusal), "type": kind, "param": None, "code": refusal.status}
+        return web.json_response({"error": error}, status=refusal.status)
+
+
+@asynccontextmanager
+async def running(host: str = "127.0.0.1", port: int = 0, **options: Any) -> AsyncIterator[Server]:
+    """Serve an engine in this loop. `options` are the fields of `Options`; port 0 picks a free one."""
+    server = Server(Options(**options))
+    runner = web.AppRunner(
+        server.application(), access_log=None, handler_cancellation=True, shutdown_timeout=SHUTDOWN_SECONDS
+    )
+    await runner.setup()
+    try:
+        site = web.TCPSite(runner, host, port, backlog=1024)
+        await site.start()
+        server.url = site.name
+        yield server
+    finally:
+        await runner.cleanup()
