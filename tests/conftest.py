@@ -13,3 +13,11 @@ settings.load_profile("seeded")
 def redis_server():
     with RedisServer() as server:
         yield server
+
+
+@pytest.fixture
+async def rig():
+    from tests.support.rig import Rig
+
+    async with Rig() as rig:
+        yield rig

@@ -1,0 +1,194 @@
+"""HTTP to engines, on libcurl: it costs a third less CPU per request and per chunk than aiohttp's client."""
+
+import asyncio
+import ssl
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import pycurl
+
+from backends.failure import Failure, Kind
+from backends.settings import DNS_PREFIX, BackendSettings
+
+CONNECT_SECONDS = 3
+IDLE_SECONDS = 4  # engines close an idle connection after 5
+IDLE_CONNECTIONS = 4096
+IDLE_HANDLES = 32  # for each path of each backend
+MAX_REPLY_BYTES = 256 * 2**20  # unstreamed
+SYSTEM_CA_FILE = ssl.get_default_verify_paths().cafile
+PAUSE: int = pycurl.WRITEFUNC_PAUSE
+
+Sink = Callable[[bytes], int | None]
+
+_NO_CONNECTION = {
+    pycurl.E_COULDNT_RESOLVE_HOST: "its name does not resolve",
+    pycurl.E_COULDNT_CONNECT: "the connection was refused",
+    pycurl.E_OPERATION_TIMEDOUT: "connecting timed out",
+    pycurl.E_SSL_CONNECT_ERROR: "the TLS handshake failed",
+    pycurl.E_PEER_FAILED_VERIFICATION: "its TLS certificate is not trusted",
+    pycurl.E_SSL_CACERT_BADFILE: "its CA file cannot be read",
+}
+
+
+class Answer(NamedTuple):
+    status: int
+    body: bytes
+
+
+class StaleConnection(Failure):
+    """A pooled connection closed before any reply. The request is worth one resend, on a fresh one."""
+
+
+def open_pool() -> pycurl.AsyncCurlMulti:
+    """The connections that all endpoints share."""
+    pool = pycurl.AsyncCurlMulti()
+    pool.setopt(pycurl.M_MAXCONNECTS, IDLE_CONNECTIONS)
+    return pool
+
+
+class Transfer:
+    """One request at a time to one URL. Closing it hands it back to its endpoint for the next."""
+
+    __slots__ = ("_curl", "_head", "_idle", "_sends", "done")
+
+    done: asyncio.Future[pycurl.Curl]
+
+    def __init__(self, curl: pycurl.Curl, idle: list["Transfer"]) -> None:
+        self._curl, self._idle = curl, idle
+        self._head: list[bytes] = []
+        self._sends = 0
+        curl.setopt(pycurl.HEADERFUNCTION, self._head.append)
+        curl.setopt(pycurl.PREREQFUNCTION, self._before_send)
+
+    def _before_send(self, *_: object) -> int:
+        # Left alone, libcurl resends up to five times, on connections as stale as the first.
+        self._sends += 1
+        return pycurl.PREREQFUNC_OK if self._sends == 1 else pycurl.PREREQFUNC_ABORT
+
+    @property
+    def status(self) -> int:
+        """0 until the final status line has come."""
+        for line in self._head:
+            if line[:5] == b"HTTP/" and line[9:10] != b"1":
+                return int(line[9:12])
+        return 0
+
+    @property
+    def retry_after(self) -> int | None:
+        return int(self._curl.getinfo(pycurl.RETRY_AFTER)) or None
+
+    def resume(self) -> None:
+        """Go on after the sink returned PAUSE; it is given the same bytes again."""
+        if not self.done.done():
+            self._curl.pause(pycurl.PAUSE_CONT)
+
+    def failure(self, error: BaseException) -> Failure:
+        code = error.args[0]
+        if code in _NO_CONNECTION:
+            return Failure(Kind.UNREACHABLE, f"The backend cannot be reached: {_NO_CONNECTION[code]}.")
+        if code == pycurl.E_FILESIZE_EXCEEDED:
+            return Failure(Kind.BACKEND_ERROR, f"The backend's reply is over {MAX_REPLY_BYTES >> 20} MiB.")
+        broken = StaleConnection if self._sends > 1 else Failure
+        return broken(Kind.BROKEN, "The backend closed the connection before its reply was complete.")
+
+    def close(self) -> None:
+        """Ends the engine's work, if it is still going on."""
+        done = self.done
+        if done.cancel() or done.cancelled():
+            done.add_done_callback(self._discard)  # runs after libcurl has let go of the handle
+        elif done.exception() or len(self._idle) >= IDLE_HANDLES:
+            self._discard()
+        else:
+            self._curl.setopt(pycurl.POSTFIELDS, b"")
+            self._curl.setopt(pycurl.WRITEFUNCTION, len)
+            self._head.clear()
+            self._sends = 0
+            self._idle.append(self)
+
+    def close_within(self, seconds: float) -> None:
+        """Close it when it ends by itself, which keeps its connection, or else after `seconds`."""
+        timer = self.done.get_loop().call_later(seconds, self.done.cancel)
+        self.done.add_done_callback(lambda _: timer.cancel())
+        self.done.add_done_callback(lambda _: self.close())
+
+    def _discard(self, *_: object) -> None:
+        self._curl.close()
+
+
+class Endpoint:
+    """One engine's HTTP server. With an `address`, the URL's host only names it, for TLS and `Host`."""
+
+    def __init__(
+        self, pool: pycurl.AsyncCurlMulti, settings: BackendSettings, address: str | None = None
+    ) -> None:
+        self._pool, self._settings, self._address = pool, settings, address
+        self._idle: dict[tuple[str, bool], list[Transfer]] = {}
+        self._headers = ["Content-Type: application/json", "Expect:"]
+        if settings.api_key:
+            self._headers.append(f"Authorization: Bearer {settings.api_key}")
+
+    def send(
+        self,
+        path: str,
+        body: bytes | None,
+        sink: Sink,
+        headers: Sequence[str] = (),
+        streamed: bool = False,
+        fresh: bool = False,
+    ) -> Transfer:
+        """Start a POST, or a GET if there is no body. The reply's body goes to `sink` as it comes."""
+        idle = self._idle.setdefault((path, streamed), [])
+        transfer = idle.pop() if idle else Transfer(self._handle(path, streamed), idle)
+        curl = transfer._curl
+        if body is None:
+            curl.setopt(pycurl.HTTPGET, True)
+        else:
+            curl.setopt(pycurl.POSTFIELDS, body)
+        curl.setopt(pycurl.HTTPHEADER, [*self._headers, *headers])
+        curl.setopt(pycurl.WRITEFUNCTION, sink)
+        curl.setopt(pycurl.FRESH_CONNECT, fresh)
+        transfer.done = self._pool.add_handle(curl)
+        return transfer
+
+    async def fetch(
+        self, path: str, body: bytes | None = None, *, seconds: float, headers: Sequence[str] = ()
+    ) -> Answer:
+        """A whole exchange, for the gateway's own requests."""
+        try:
+            async with asyncio.timeout(seconds):
+                try:
+                    return await self._fetch(path, body, headers, fresh=False)
+                except StaleConnection:
+                    return await self._fetch(path, body, headers, fresh=True)
+        except TimeoutError:
+            raise Failure(Kind.TIMEOUT, f"The backend did not answer {path} in {seconds:g} s.") from None
+
+    async def _fetch(self, path: str, body: bytes | None, headers: Sequence[str], fresh: bool) -> Answer:
+        parts: list[bytes] = []
+        transfer = self.send(path, body, parts.append, headers, fresh=fresh)
+        try:
+            await transfer.done
+            return Answer(transfer.status, b"".join(parts))
+        except pycurl.error as error:
+            raise transfer.failure(error) from None
+        finally:
+            transfer.close()
+
+    def _handle(self, path: str, streamed: bool) -> pycurl.Curl:
+        curl = pycurl.Curl()
+        url = self._settings.url.removeprefix(DNS_PREFIX)
+        curl.setopt(pycurl.URL, (url + path).encode())
+        curl.setopt(pycurl.USERAGENT, "warmgate")
+        curl.setopt(pycurl.HTTP_VERSION, pycurl.CURL_HTTP_VERSION_1_1)
+        curl.setopt(pycurl.PROXY, "")  # prompts never go to a proxy that the environment happens to name
+        curl.setopt(pycurl.NOSIGNAL, True)
+        curl.setopt(pycurl.TCP_KEEPALIVE, True)
+        curl.setopt(pycurl.CONNECTTIMEOUT, CONNECT_SECONDS)
+        curl.setopt(pycurl.MAXAGE_CONN, IDLE_SECONDS)
+        curl.setopt(pycurl.DNS_CACHE_TIMEOUT, IDLE_SECONDS)
+        curl.setopt(pycurl.MAXFILESIZE_LARGE, 0 if streamed else MAX_REPLY_BYTES)
+        if self._address:
+            curl.setopt(pycurl.CONNECT_TO, [f"::{self._address}"])
+        if ca_file := self._settings.ca_file or SYSTEM_CA_FILE:
+            curl.setopt(pycurl.CAINFO, ca_file)
+        return curl

@@ -1,0 +1,184 @@
+"""The backends of this gateway, kept in step with the config and DNS, and their pools by model."""
+
+import asyncio
+import logging
+from collections.abc import Collection, Sequence
+from functools import partial
+from typing import NamedTuple
+
+from backends.backend import Backend, BackendStatus, Target
+from backends.client import Endpoint, open_pool
+from backends.discovery import Discovery, Replica
+from backends.monitor import Monitor, Observer, Timing
+from backends.settings import BackendSettings
+
+log = logging.getLogger("warmgate.fleet")
+
+STRIKES = 3  # failures in a row that eject a backend
+
+
+class Pool(NamedTuple):
+    """Where one tenant's requests for one model may go."""
+
+    backends: tuple[Backend, ...]
+    targets: tuple[str, ...]
+    up: bool
+
+
+class Fleet:
+    def __init__(self, observer: Observer) -> None:
+        self._observer = observer
+        self._connections = open_pool()
+        self._discovery = Discovery()
+        self._monitors: dict[str, tuple[Monitor, asyncio.Task[None]]] = {}
+        self._replicas: dict[str, Replica] = {}
+        self._logged: dict[str, str] = {}
+        self._pools: dict[tuple[str, str], Pool] = {}
+        self._drained: Collection[str] = ()
+        self._wake = asyncio.Event()
+        self._started = False
+        self.backends: dict[str, Backend] = {}
+        self.targets: dict[str, Target] = {}
+
+    def configure(self, configured: Sequence[BackendSettings], timing: Timing, several_tenants: bool) -> None:
+        self._configured, self._timing, self._several_tenants = configured, timing, several_tenants
+        self._pools.clear()
+        self._wake.set()
+
+    def drain(self, names: Collection[str]) -> None:
+        """Stop new work to exactly these."""
+        self._drained = names
+        for backend in self.backends.values():
+            if backend.draining != (backend.name in names):
+                backend.draining = not backend.draining
+                backend.changed()
+
+    @property
+    def ready(self) -> bool:
+        """Every first probe has ended and a backend is up. One that joins later takes nothing back."""
+        backends = self.backends.values()
+        self._started = self._started or (bool(backends) and all(each.probed for each in backends))
+        return self._started and any(each.up for each in backends)
+
+    def pool(self, model: str, tenant: str) -> Pool:
+        pool = self._pools.get((model, tenant))
+        if pool is None:
+            pool = self.pool_of(
+                [each for each in self.serving(model) if each.serves(tenant, self._several_tenants)]
+            )
+            if pool.backends:  # so that names which callers make up take no memory
+                self._pools[model, tenant] = pool
+        return pool
+
+    def pool_of(self, backends: Collection[Backend]) -> Pool:
+        targets = sorted(target.name for backend in backends for target in backend.targets())
+        return Pool(tuple(backends), tuple(targets), any(backend.up for backend in backends))
+
+    def serving(self, model: str) -> list[Backend]:
+        return [backend for backend in self.backends.values() if model in backend.models]
+
+    def statuses(self) -> list[BackendStatus]:
+        return [backend.status() for backend in self.backends.values()]
+
+    def strike(self, backend: Backend, proven: bool) -> None:
+        """Count a failure, `proven` the backend's own if another then served the same request.
+
+        The unproven may be the caller's doing, so they never eject more than half of a model's backends.
+        """
+        backend.strikes += 1
+        if backend.strikes < STRIKES or not backend.up:
+            return
+        pools = map(self.serving, backend.models)
+        if proven or all(2 * (sum(each.up for each in pool) - 1) >= len(pool) for pool in pools):
+            backend.set_ejected(True, f"{STRIKES} requests in a row failed there.")
+
+    async def run(self) -> None:
+        while True:
+            self._wake.clear()
+            self._reconcile(await self._discovery.replicas(self._configured))
+            timer = asyncio.get_running_loop().call_later(self._timing.health_interval, self._wake.set)
+            try:
+                await self._wake.wait()
+            finally:
+                timer.cancel()
+
+    async def close(self) -> None:
+        tasks = [task for _, task in self._monitors.values()]
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)
+        await self._connections.aclose()
+
+    def _reconcile(self, replicas: list[Replica]) -> None:
+        wanted = {replica.settings.name: replica for replica in replicas}
+        for name, replica in wanted.items():
+            if replica != self._replicas.get(name):
+                self._adopt(replica)
+        self._replicas = wanted
+        for backend in list(self.backends.values()):
+            self._monitors[backend.name][0].timing = self._timing
+            if backend.name in wanted:
+                continue
+            if not backend.retired:
+                backend.retired = True
+                backend.changed()
+            elif not backend.in_flight:
+                self._remove(backend)
+
+    def _adopt(self, replica: Replica) -> None:
+        settings = replica.settings
+        endpoint = Endpoint(self._connections, settings, replica.address)
+        if backend := self.backends.get(settings.name):
+            if backend.settings.url != settings.url:
+                backend.set_health("down", "Its new URL has not been probed yet.")
+            backend.settings, backend.endpoint, backend.retired = settings, endpoint, False
+        else:
+            backend = self.backends[settings.name] = Backend(settings, endpoint, self._changed)
+            backend.draining = backend.name in self._drained
+            monitor = Monitor(backend, self._observer, self._timing)
+            task = asyncio.create_task(monitor.run())
+            task.add_done_callback(partial(_report_crash, backend))
+            self._monitors[backend.name] = monitor, task
+        backend.changed()
+
+    def _remove(self, backend: Backend) -> None:
+        del self.backends[backend.name]
+        self._monitors.pop(backend.name)[1].cancel()
+        self._logged.pop(backend.name, None)
+        self._set_targets(backend, [])
+        log.info("backend removed", extra={"fields": {"backend": backend.name}})
+
+    def _changed(self, backend: Backend) -> None:
+        if self.backends.get(backend.name) is not backend:
+            return
+        # Until a backend has been up, its ranks are unknown.
+        self._set_targets(backend, backend.targets() if backend.models else [])
+        if backend.probed and self._logged.get(backend.name) != backend.state:
+            self._logged[backend.name] = backend.state
+            _log_state(backend)
+
+    def _set_targets(self, backend: Backend, targets: list[Target]) -> None:
+        self._pools.clear()
+        named = {target.name: target for target in targets}
+        gone = [name for name, each in self.targets.items() if each.backend is backend and name not in named]
+        self.targets.update(named)
+        for name in named:
+            self._observer.update(name, up=backend.up, weight=backend.settings.weight)
+        for name in gone:
+            del self.targets[name]
+            self._observer.remove(name)
+
+
+def _log_state(backend: Backend) -> None:
+    fields = {"backend": backend.name}
+    if backend.up:
+        fields |= {"kind": backend.kind.name, "models": ",".join(backend.models)}
+    elif backend.problem:
+        fields["why"] = backend.problem
+    level = logging.WARNING if backend.state in ("down", "ejected") else logging.INFO
+    log.log(level, f"backend {backend.state}", extra={"fields": fields})
+
+
+def _report_crash(backend: Backend, task: asyncio.Task[None]) -> None:
+    if not task.cancelled():
+        log.error("monitor crashed", exc_info=task.exception(), extra={"fields": {"backend": backend.name}})

@@ -1,0 +1,49 @@
+"""How an operator describes a backend."""
+
+import os
+import re
+from typing import Annotated
+from urllib.parse import urlsplit
+
+from msgspec import Meta, Struct
+from msgspec.structs import force_setattr
+
+DNS_PREFIX = "dns+"
+NAME = re.compile(r"[\w.:/\[\]%-]{1,128}", re.ASCII)
+
+
+class BackendSettings(Struct, frozen=True, forbid_unknown_fields=True):
+    url: str  # the engine's root: no /v1, no trailing slash
+    name: str = ""
+    api_key: str | None = None
+    ca_file: str | None = None
+    kind: str | None = None
+    weight: Annotated[float, Meta(gt=0, le=1000)] = 1.0
+    ranks: Annotated[int, Meta(ge=1, le=1024)] | None = None
+    tenants: tuple[str, ...] = ()
+    shared_cache: bool = False
+
+    def __post_init__(self) -> None:
+        url = self.url.strip()
+        parts = urlsplit(url if "://" in url else f"http://{url}")
+        # Messages leave the URL out, since it may hold a password.
+        if parts.scheme.removeprefix(DNS_PREFIX) not in ("http", "https"):
+            raise ValueError("Expected a URL that starts with http://, https://, dns+http:// or dns+https://")
+        if not parts.hostname or parts.query or parts.fragment or re.search(r"\s", url):
+            raise ValueError("Expected a URL such as http://host:8000, with no spaces, query or fragment")
+        try:
+            parts.port  # noqa: B018 (it is parsed on access)
+        except ValueError:
+            raise ValueError("Expected a URL whose port is a number up to 65535") from None
+        path = parts.path.rstrip("/").removesuffix("/v1")
+        force_setattr(self, "url", f"{parts.scheme}://{parts.netloc}{path}")
+        force_setattr(self, "name", self.name.strip() or parts.netloc.rpartition("@")[2].lower() + path)
+        if not NAME.fullmatch(self.name):
+            raise ValueError("Expected a `name` of up to 128 letters, digits and . _ : / -")
+        if self.ca_file and not os.path.isfile(self.ca_file):
+            raise ValueError(f"Expected `ca_file` to be a file, but there is none at {self.ca_file}")
+
+    @property
+    def from_dns(self) -> bool:
+        """Whether every address of the host is a backend of its own."""
+        return self.url.startswith(DNS_PREFIX)

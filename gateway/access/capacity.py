@@ -1,0 +1,55 @@
+"""The bound on what this gateway has in progress."""
+
+from backends.failure import Failure, Kind
+from gateway.access.keys import Caller
+from gateway.settings import Settings
+
+OUTRANKED_SHARE = 0.8  # the rest is kept for the keys of the highest priority
+
+
+class Capacity:
+    def __init__(self) -> None:
+        self.requests = 0
+        self.bytes = 0
+        self.closed = False
+
+    def configure(self, settings: Settings) -> None:
+        self.max_body = settings.max_body_mb << 20
+        self.max_requests = settings.max_requests
+        self.max_bytes = max(settings.max_pending_mb << 20, 2 * self.max_body)
+
+
+class Seat:
+    """One request's share of the capacity, held for the length of a `with` block."""
+
+    __slots__ = ("_bytes", "_capacity", "_share", "max_body")
+
+    def __init__(self, capacity: Capacity, caller: Caller) -> None:
+        self._capacity, self._bytes, self.max_body = capacity, 0, capacity.max_body
+        self._share = OUTRANKED_SHARE if caller.outranked else 1
+
+    def __enter__(self) -> "Seat":
+        capacity = self._capacity
+        if capacity.closed:
+            raise Failure(Kind.OVERLOADED, "This gateway is shutting down.")
+        if capacity.requests >= capacity.max_requests * self._share:
+            raise Failure(Kind.OVERLOADED, "The gateway has too many requests in progress.")
+        capacity.requests += 1
+        return self
+
+    def hold(self, size: int) -> None:
+        """The request's body now takes `size` bytes."""
+        capacity = self._capacity
+        capacity.bytes += size - self._bytes
+        self._bytes = size
+        if size > self.max_body:
+            raise self.too_large()
+        if capacity.bytes > capacity.max_bytes * self._share:
+            raise Failure(Kind.OVERLOADED, "The gateway has too many bytes of requests in progress.")
+
+    def too_large(self) -> Failure:
+        return Failure(Kind.TOO_LARGE, f"The request is larger than the limit of {self.max_body >> 20} MiB.")
+
+    def __exit__(self, *_: object) -> None:
+        self._capacity.requests -= 1
+        self._capacity.bytes -= self._bytes

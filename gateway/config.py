@@ -1,0 +1,176 @@
+"""Reads `Settings` from flags, variables and a TOML file, in that order of precedence."""
+
+import argparse
+import difflib
+import os
+import re
+import tomllib
+from collections.abc import Collection, Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import msgspec
+from msgspec import inspect
+
+from gateway.commands import UsageError
+from gateway.secrets import reveal_all
+from gateway.settings import Settings
+
+PREFIX = "WARMGATE_"
+_BOOLEANS = {"yes": "true", "on": "true", "no": "false", "off": "false"}
+
+
+class Option(NamedTuple):
+    name: str
+    description: str
+    type: inspect.Type
+    default: Any
+
+    @property
+    def flag(self) -> str:
+        return "--" + self.name.replace("_", "-")
+
+    @property
+    def variable(self) -> str:
+        return PREFIX + self.name.upper()
+
+    @property
+    def repeats(self) -> bool:
+        return isinstance(self.type, inspect.VarTupleType)
+
+
+def options() -> list[Option]:
+    info = inspect.type_info(Settings)
+    assert isinstance(info, inspect.StructType)
+    return [
+        Option(
+            field.name, (field.type.extra_json_schema or {})["description"], field.type.type, field.default
+        )
+        for field in info.fields
+        if isinstance(field.type, inspect.Metadata)
+    ]
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--config", metavar="FILE", help="a TOML file; read again when it changes")
+    for option in options():
+        about = option.description
+        if isinstance(option.type, inspect.BoolType):
+            parser.add_argument(option.flag, action="store_true", default=None, help=about)
+        elif option.repeats:
+            parser.add_argument(option.flag, action="append", metavar="X", help=f"{about} (repeatable)")
+        else:
+            metavar = "|".join(map(str, getattr(option.type, "values", ["X"])))
+            default = "" if option.default is None else f" (default: {option.default})"
+            parser.add_argument(option.flag, metavar=metavar, help=about + default)
+    parser.epilog = (
+        f"Each flag is also a variable, as {PREFIX}SPILL_RPM, and a key in the file, as spill_rpm."
+    )
+
+
+def config_path(args: argparse.Namespace) -> Path | None:
+    path = args.config or os.environ.get(PREFIX + "CONFIG")
+    return Path(path) if path else None
+
+
+def load(args: argparse.Namespace) -> Settings:
+    """Raises UsageError, which names the setting as the operator wrote it."""
+    path = config_path(args)
+    table = _read_file(path) if path else {}
+    sources = {name: f"{path}: {name}" for name in table}
+    _refuse_misspelt_variables()
+    for option in options():
+        if (value := getattr(args, option.name)) is not None:
+            table[option.name], sources[option.name] = value, option.flag
+        elif text := os.environ.get(option.variable, "").strip():
+            table[option.name], sources[option.name] = _from_variable(option, text), option.variable
+    return settings_from(table, sources)
+
+
+def settings_from(table: Mapping[str, Any], sources: Mapping[str, str] = {}) -> Settings:
+    """From a table of the TOML file's shape."""
+    from backends.kinds import KINDS  # it loads libcurl, which --help need not wait for
+
+    table = dict(table)
+    for option in options():
+        if option.repeats and isinstance(table.get(option.name), str):
+            table[option.name] = [table[option.name]]
+    if isinstance(backends := table.get("backend"), list | tuple):
+        shared = {"api_key": table["backend_api_key"]} if table.get("backend_api_key") else {}
+        table["backend"] = [shared | (each if isinstance(each, dict) else {"url": each}) for each in backends]
+    try:
+        settings = msgspec.convert(reveal_all(table), Settings, strict=False)
+    except msgspec.ValidationError as error:
+        raise UsageError(_explain(str(error), sources)) from None
+    for backend in settings.backend:
+        if backend.kind not in (None, *KINDS):
+            raise UsageError(f"backend: the kind of {backend.name} must be one of {', '.join(KINDS)}")
+    return settings
+
+
+def _read_file(path: Path) -> dict[str, Any]:
+    try:
+        table = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except OSError as error:
+        raise UsageError(f"{path}: {error.strerror}") from None
+    except UnicodeDecodeError:
+        raise UsageError(f"{path}: expected UTF-8 text; save it again with that encoding") from None
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        raise UsageError(f"{path}: not valid TOML: {error}") from None
+    for name in table:
+        if name not in Settings.__struct_fields__:
+            raise UsageError(f"{path}: unknown key {name}; {_expected(name, Settings.__struct_fields__)}")
+    return table
+
+
+def _from_variable(option: Option, text: str) -> object:
+    if isinstance(option.type, inspect.BoolType):
+        return _BOOLEANS.get(text.lower(), text)
+    return re.findall(r"[^\s,]+", text) if option.repeats else text
+
+
+def _refuse_misspelt_variables() -> None:
+    """Only near misses: Kubernetes and operators' own secrets use the prefix too."""
+    known = [option.name.upper() for option in options()] + ["CONFIG"]
+    for variable in os.environ:
+        name = variable.removeprefix(PREFIX)
+        if (
+            name != variable
+            and name not in known
+            and (near := difflib.get_close_matches(name, known, 1, 0.85))
+        ):
+            raise UsageError(f"unknown variable {variable}; did you mean {PREFIX}{near[0]}?")
+
+
+def _expected(name: str, known: Collection[str]) -> str:
+    near = difflib.get_close_matches(name.lower(), known, 1)
+    return f"did you mean {near[0]}?" if near else f"expected one of {', '.join(known)}"
+
+
+def _explain(error: str, sources: Mapping[str, str]) -> str:
+    """Turn msgspec's `Expected … - at $.port` into `--port: Expected …`."""
+    found = re.fullmatch(r"(.*) - at (?:`key` in )?`\$\.(\w+)(.*)`", error, re.DOTALL)
+    if not found:
+        return error
+    problem, name, rest = found.groups()
+    shape = _type_at(name, rest)
+    if isinstance(shape, inspect.LiteralType):
+        problem = f"Expected one of {', '.join(map(str, shape.values))}"
+    elif isinstance(shape, inspect.StructType) and (unknown := re.search(r"unknown field `(.*)`", problem)):
+        problem = f"unknown key {unknown[1]}; {_expected(unknown[1], [each.name for each in shape.fields])}"
+    return f"{sources.get(name, name)}{rest}: {problem}"
+
+
+def _type_at(name: str, rest: str) -> inspect.Type:
+    shape: Any = inspect.type_info(Settings)
+    for step in [name, *re.findall(r"\w+|\.\.\.", rest)]:
+        if isinstance(shape, inspect.StructType):
+            shape = next(field.type for field in shape.fields if field.name == step)
+        else:
+            shape = getattr(shape, "value_type", None) or shape.item_type
+        if isinstance(shape, inspect.Metadata):
+            shape = shape.type
+        if isinstance(shape, inspect.UnionType):
+            shape = shape.types[0]
+    assert isinstance(shape, inspect.Type)
+    return shape

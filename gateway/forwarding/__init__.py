@@ -1,0 +1,1 @@
+"""Getting one request answered by the fleet: attempts, retries and their deadlines."""

@@ -1,0 +1,87 @@
+"""The life of an inference request."""
+
+import asyncio
+import time
+from collections.abc import Mapping
+
+from aiohttp import web
+
+from backends.failure import Failure, Kind
+from backends.fleet import Pool
+from gateway.access.capacity import Seat
+from gateway.access.keys import Caller
+from gateway.dialects.base import Call
+from gateway.forwarding.dispatch import Dispatch
+from gateway.http.body import read_body
+from gateway.http.reply import Reply
+from gateway.ledger.outcome import Outcome
+from gateway.state import Gateway
+from routing.fingerprint import Fingerprint, fingerprint
+
+SESSION_HEADERS = ("x-claude-code-session-id", "session-id", "x-session-affinity", "x-session-id")
+BYTES_PER_TOKEN = 4  # until the engine has counted
+
+
+async def infer(gw: Gateway, http: web.BaseRequest, reply: Reply, deployment: str | None) -> None:
+    outcome, call = Outcome(reply.id, reply.dialect.name), None
+    try:
+        caller = gw.keys.caller(http.headers)
+        outcome.tenant, outcome.key = caller.tenant, caller.name
+        with Seat(gw.capacity, caller) as seat:
+            call = reply.dialect.read(await read_body(http, seat, gw.settings.caller_timeout), deployment)
+            if call.uses_store:
+                await gw.conversations.prepare(call, caller.tenant)
+            outcome.model, pool = gw.catalog.find(call.model, caller)
+            prompt = outcome.prompt = _fingerprint(call, outcome.model, caller, http.headers)
+            if call.compare_with:
+                call.comparison = gw.ledger.compare(caller.tenant, call.compare_with, prompt, outcome.model)
+            if call.stream:
+                outcome.streamed, reply.relay = True, call.relay()
+            dispatch = Dispatch(gw, caller, call, reply, outcome)
+            if caller.requests_per_minute or caller.tokens_per_minute:
+                await _run_within_limits(gw, dispatch, caller, call, prompt, pool, outcome)
+            else:
+                await dispatch.run(prompt, pool)
+    except Failure as failure:
+        outcome.error = failure.kind.label
+        await reply.fail(failure, in_stream=bool(call and call.fails_in_stream(failure)))
+    except (asyncio.CancelledError, ConnectionError):
+        # Many clients close as soon as they have the last event.
+        outcome.answered = bool(reply.relay and reply.relay.finished)
+        outcome.error = None if outcome.answered else "hangup"
+        raise
+    except Exception:
+        outcome.error = Kind.INTERNAL.label
+        raise
+    finally:
+        if call:
+            outcome.usage, outcome.reply_id = call.usage, call.reply_id
+        outcome.seconds = time.monotonic() - reply.began
+        gw.ledger.record(outcome)
+
+
+def _fingerprint(call: Call, model: str, caller: Caller, headers: Mapping[str, str]) -> Fingerprint:
+    cache_key = call.cache_key or next(filter(None, map(headers.get, SESSION_HEADERS)), None)
+    return fingerprint(call.pieces, model, caller.tenant, call.cache_salt or "", cache_key)
+
+
+async def _run_within_limits(
+    gw: Gateway,
+    dispatch: Dispatch,
+    caller: Caller,
+    call: Call,
+    prompt: Fingerprint,
+    pool: Pool,
+    outcome: Outcome,
+) -> None:
+    estimate = prompt.size // BYTES_PER_TOKEN
+    gw.limits.admit(caller, estimate, time.monotonic())
+    spent = estimate  # hanging up before the usage comes is no way round a limit
+    try:
+        await dispatch.run(prompt, pool)
+    except Failure:
+        spent = 0 if outcome.first_token_seconds is None else estimate
+        raise
+    finally:
+        tokens = call.usage.prompt + call.usage.output if call.usage else spent
+        gw.limits.settle(caller, estimate, tokens, time.monotonic())

@@ -1,0 +1,74 @@
+"""Receives a request's body, within the limits on its size and time."""
+
+import asyncio
+import gzip
+import io
+import sys
+import zlib
+from collections.abc import Callable
+from typing import cast
+
+from aiohttp import web
+from aiohttp.http_exceptions import HttpProcessingError
+
+from backends.failure import Failure, Kind
+from gateway.access.capacity import Seat
+from gateway.http.connection import Connection
+
+if sys.version_info >= (3, 14):
+    from compression import zstd
+else:
+    from backports import zstd
+
+_UNPACKERS: dict[str, Callable[[io.BytesIO], io.BufferedIOBase]] = {
+    "gzip": lambda packed: gzip.GzipFile(fileobj=packed),
+    "zstd": zstd.ZstdFile,
+}
+
+
+async def read_body(http: web.BaseRequest, seat: Seat, seconds: float) -> bytes:
+    encoding = http.headers.get("Content-Encoding")
+    if http.content.is_eof():
+        body = http.content.read_nowait()
+        seat.hold(len(body))
+    else:
+        body = await _receive(http, seat, seconds)
+    if encoding and (encoding := encoding.strip().lower()) != "identity":
+        body = await asyncio.to_thread(_unpack, body, encoding, seat.max_body + 1)
+        seat.hold(len(body))
+    return body
+
+
+async def _receive(http: web.BaseRequest, seat: Seat, seconds: float) -> bytes:
+    if (http.content_length or 0) > seat.max_body:
+        raise seat.too_large()
+    connection, content = cast(Connection, http.protocol), http.content
+    if http.headers.get("Expect", "").lower() == "100-continue" and http.transport:
+        http.transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")
+    parts, size = [], 0
+    connection.receiving = content
+    try:
+        async with asyncio.timeout(seconds):
+            while not content.at_eof():
+                if connection.sent_all and not content.is_eof():
+                    raise EOFError
+                chunk, _ = await content.readchunk()
+                parts.append(chunk)
+                seat.hold(size := size + len(chunk))
+    except TimeoutError:
+        raise Failure(Kind.REQUEST_TIMEOUT, f"The request did not arrive within {seconds:g} s.") from None
+    except (EOFError, HttpProcessingError, web.RequestPayloadError):
+        raise Failure(Kind.INVALID_REQUEST, "The request's body was cut short or badly framed.") from None
+    finally:
+        connection.receiving = None
+    return b"".join(parts)
+
+
+def _unpack(body: bytes, encoding: str, most: int) -> bytes:
+    if encoding not in _UNPACKERS:
+        raise Failure(Kind.UNSUPPORTED_ENCODING, f"Content-Encoding must be {' or '.join(_UNPACKERS)}.")
+    try:
+        with _UNPACKERS[encoding](io.BytesIO(body)) as file:
+            return file.read(most)
+    except (OSError, EOFError, zlib.error, zstd.ZstdError):
+        raise Failure(Kind.INVALID_REQUEST, f"The request's body is not valid {encoding}.") from None

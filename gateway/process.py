@@ -1,0 +1,52 @@
+"""A gateway as a process of its own: signals, and the interpreter's and the system's limits."""
+
+import asyncio
+import contextlib
+import gc
+import logging
+import resource
+import signal
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+import uvloop
+
+from gateway import logs, reloading
+from gateway.server import serving, wind_down
+from gateway.settings import Settings
+
+log = logging.getLogger("warmgate.server")
+
+YOUNG_OBJECTS = 20_000  # between collections; at Python's default, requests in progress trigger them
+
+
+def run(settings: Settings, load: Callable[[], Settings], config_file: Path | None) -> None:
+    logs.start(settings.log_format)
+    _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with contextlib.suppress(ValueError):  # macOS names a hard limit that it will not grant
+        resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
+    gc.collect()
+    gc.freeze()
+    gc.set_threshold(YOUNG_OBJECTS)
+    uvloop.run(_serve(settings, load, config_file))
+
+
+async def _serve(settings: Settings, load: Callable[[], Settings], config_file: Path | None) -> None:
+    loop = asyncio.get_running_loop()
+    stops = asyncio.Queue[signal.Signals]()
+    for stop in (signal.SIGTERM, signal.SIGINT):
+        loop.add_signal_handler(stop, stops.put_nowait, stop)
+    async with serving(settings) as gw:
+        reload = partial(reloading.reload, gw, load)
+        loop.add_signal_handler(signal.SIGHUP, reload)
+        watching = [asyncio.create_task(reloading.watch(config_file, reload))] if config_file else []
+        log.info("listening", extra={"fields": {"url": gw.url, "policy": settings.policy}})
+
+        delay = gw.settings.shutdown_delay if await stops.get() == signal.SIGTERM else 0
+        # A second signal stops the wait for streams.
+        endings = [asyncio.create_task(wind_down(gw, delay)), asyncio.create_task(stops.get())]
+        await asyncio.wait(endings, return_when=asyncio.FIRST_COMPLETED)
+        for task in (*watching, *endings):
+            task.cancel()
+    log.info("stopped")
