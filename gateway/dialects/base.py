@@ -20,12 +20,14 @@ class Rendering(Struct, frozen=True, gc=False):
     cache_salt: str | None = None  # replaces the caller's; None sends none
     max_tokens: int | None = None  # lowers the caller's limit
     extra: Mapping[str, Any] | None = None  # further top-level fields, which replace the caller's
+    late_system: bool = True  # False where the template takes a system message only in first place
 
 
 class Relay(ABC):
     """Turns a backend's stream into the caller's."""
 
     finished: bool = False  # the closing events have been returned
+    failure: Failure | None = None  # met after the bytes last returned; the next `feed` or `close` raises it
 
     @abstractmethod
     def feed(self, data: bytes) -> bytes:
@@ -63,6 +65,7 @@ class Call(ABC):
     cache_key: str | None = None
     cache_salt: str | None = None
     max_tokens: int | None = None
+    uses_store: bool = False  # it must go through `Conversations.prepare` before it has pieces or a body
 
     reply_id: str | None = None  # by which a later call can ask to be compared with this one
     compare_with: str | None = None

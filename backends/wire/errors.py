@@ -1,0 +1,110 @@
+"""An engine's error, in any envelope and any wording."""
+
+import re
+from typing import Any
+
+from msgspec import DecodeError, json
+
+from backends.failure import Failure, Kind, Overflow
+from backends.wire.surrogates import decode_mending
+
+MAX_MESSAGE = 2000
+
+# The code of a failure that `Rendering.late_system` cures.
+SYSTEM_NOT_FIRST = "system_message_not_first"
+
+_KINDS = {
+    404: Kind.BACKEND_ERROR,  # unless it names a model: the engine lacks the path
+    405: Kind.BACKEND_ERROR,
+    408: Kind.TIMEOUT,
+    413: Kind.TOO_LARGE,
+    429: Kind.RATE_LIMITED,
+    501: Kind.UNSUPPORTED,
+    503: Kind.OVERLOADED,
+    504: Kind.TIMEOUT,
+    529: Kind.OVERLOADED,
+}
+# Inside a stream an error may have a name and no status.
+_STATUSES = {
+    "invalid_request_error": 400,
+    "BadRequestError": 400,
+    "rate_limit_error": 429,
+    "rate_limit_exceeded": 429,
+    "overloaded_error": 503,
+}
+
+_OVERFLOW_CODES = ("context_length_exceeded", "exceed_context_size_error")
+_OVERFLOW = re.compile(
+    r"maximum context length|context length is only|longer than the model's context length"
+    r"|exceeds the available context size|longer than the maximum model length|prompt is too long"
+    r"|cannot be greater than max_(?:model_len|total_tokens)|exceeds the maximum allowed length"
+    r"|max_(?:completion_)?tokens'? is too large"
+)
+_LIMIT = re.compile(
+    r"(?:context (?:length|size)|max_model_len|max_total_tokens|maximum (?:model|allowed) length|at most)"
+    r"(?: is only| is| of)?[ =(]+(\d{1,9})|tokens > (\d{1,9}) maximum"
+)
+# "At least N" and a count of characters are left out: neither is the prompt's length.
+_PROMPT = re.compile(
+    r"(?:You passed|prompt contains|request has|resulted in|too long:) (\d{1,9}) (?:input )?tokens"
+    r"|(?:input|request|Input length) \((\d{1,9}) tokens\)|prompt \(length (\d{1,9})\)"
+    r"|\b(\d{1,9}) (?:in the messages|in your prompt|tokens from the input messages)"
+)
+_SYSTEM_NOT_FIRST = re.compile(r"system message must be (?:at the beginning|the first)", re.IGNORECASE)
+_BAD_JSON = "[json.exception."  # llama.cpp answers a request that it cannot parse with a 500
+
+
+def read_error(status: int, body: bytes) -> Failure:
+    """`status` is 200 for an error inside a stream or a reply, which then goes by its own code."""
+    error = _unwrap(body)
+    code, name, param = error.get("code"), error.get("type"), error.get("param")
+    if status < 400:
+        status = code if isinstance(code, int) else _STATUSES.get(str(code)) or _STATUSES.get(str(name), 500)
+    if status in (401, 403):
+        # The engine's words could quote its key.
+        return Failure(Kind.BACKEND_ERROR, f"The backend refused the gateway's key (HTTP {status}).")
+    message = _message(error) or f"The backend answered HTTP {status}."
+
+    if status != 429 and (code in _OVERFLOW_CODES or name in _OVERFLOW_CODES or _OVERFLOW.search(message)):
+        limit = _figure(error.get("n_ctx"), _LIMIT, message)
+        prompt = _figure(error.get("n_prompt_tokens"), _PROMPT, message)
+        return Failure(Kind.CONTEXT_OVERFLOW, message, overflow=Overflow(limit, prompt))
+    if _SYSTEM_NOT_FIRST.search(message):
+        return Failure(Kind.INVALID_REQUEST, message, code=SYSTEM_NOT_FIRST)
+    if status == 404 and (code == "model_not_found" or "model" in message.lower()):
+        return Failure(Kind.MODEL_NOT_FOUND, message)
+    if status in _KINDS:
+        return Failure(_KINDS[status], message)
+    if 400 <= status < 500 or _BAD_JSON in message:
+        return Failure(
+            Kind.INVALID_REQUEST,
+            message,
+            param=param if isinstance(param, str) else None,
+            code=code if isinstance(code, str) else None,
+        )
+    return Failure(Kind.BACKEND_ERROR, message)
+
+
+def _unwrap(body: bytes) -> dict[str, Any]:
+    try:
+        error = decode_mending(json.decode, body)
+    except (DecodeError, RecursionError):
+        # A proxy's HTML page tells a caller nothing, and may name hosts.
+        text = body[:MAX_MESSAGE].decode(errors="replace").strip()
+        return {} if text.startswith("<") else {"message": text}
+    if not isinstance(error, dict):
+        return {"message": error}
+    nested = error.get("error")
+    return nested if isinstance(nested, dict) else error
+
+
+def _message(error: dict[str, Any]) -> str:
+    message = error.get("message") or error.get("error") or error.get("detail") or ""
+    return (message if isinstance(message, str) else json.encode(message).decode())[:MAX_MESSAGE]
+
+
+def _figure(stated: object, wording: re.Pattern[str], message: str) -> int | None:
+    if isinstance(stated, int) and stated > 0:
+        return stated
+    found = wording.search(message)
+    return int(found[found.lastindex or 0]) if found else None

@@ -1,0 +1,22 @@
+"""JSON from programs that cut a string inside an emoji."""
+
+import re
+from collections.abc import Callable
+from typing import TypeVar
+
+from msgspec import DecodeError, ValidationError
+
+T = TypeVar("T")
+
+_LONE = re.compile(rb"\\u[dD](?:[89abAB]\w\w(?!\\u[dD][c-fC-F])|(?<!\\u[dD][89abAB]\w\w\\u[dD])[c-fC-F]\w\w)")
+
+
+def decode_mending(decode: Callable[[bytes], T], text: bytes) -> T:
+    """Decode, reading half of a surrogate pair as U+FFFD: neither msgspec nor a tokenizer takes one."""
+    try:
+        return decode(text)
+    except DecodeError as error:
+        if isinstance(error, ValidationError) or not _LONE.search(text):
+            raise
+    # Once escaped backslashes are spelt by number, every backslash left starts an escape.
+    return decode(_LONE.sub(rb"\\ufffd", text.replace(b"\\\\", b"\\u005c")))

@@ -1,0 +1,89 @@
+"""A Chat request. Only a message that would break the engine's cache is altered."""
+
+from typing import Any
+
+from msgspec import Struct
+
+from gateway.dialects.base import Rendering
+from gateway.dialects.chat.forwarded import Completion
+from gateway.dialects.fields import render
+from gateway.dialects.prompt.history import HistoryReader, Translation
+from gateway.dialects.prompt.message import NOISE, Message, Part, without_noise
+from gateway.dialects.prompt.tools import NO_TOOLS, ToolReader, Tools, tools_of
+from gateway.dialects.reading import MAX_MESSAGES, Json, Name, convert, invalid, load
+
+
+class Function(Struct):
+    name: Name
+
+
+class Tool(Struct):
+    type: str = "function"
+    function: Function | None = None
+
+    def __post_init__(self) -> None:
+        if self.type == "function" and self.function is None:
+            raise ValueError("Object missing required field `function`")
+
+
+def _translate_tools(raw: Json) -> Tools:
+    tools = load(raw, "tools")
+    convert(tools, list[Tool], "tools")
+    return tools_of(tools)
+
+
+def _translate(raw: Json) -> Translation:
+    fields = load(raw)
+    message = convert(fields, Message)
+    if not message.role:
+        raise invalid("role", "must not be empty")
+    for at, part in enumerate(message.content if isinstance(message.content, list) else ()):
+        if part.get("type") == "text" and not isinstance(part.get("text"), str):
+            raise invalid(f"content[{at}].text", "expected str")
+    # Engines differ in which of these they read, so it is sent under the name that fits.
+    reasoning = fields.get("reasoning_content") or message.reasoning
+    message.reasoning = reasoning if message.role == "assistant" and isinstance(reasoning, str) else None
+    if message.reasoning:
+        fields.pop("reasoning", None)
+        fields.pop("reasoning_content", None)
+    if message.instructs and message.content and (quiet := _quiet(message.content)) != message.content:
+        fields["content"] = message.content = quiet
+        return [message] if quiet else [], fields, True
+    return [message], fields, False
+
+
+def _quiet(content: str | list[Part]) -> Any:
+    if isinstance(content, str):
+        return without_noise(content)
+    parts = []
+    for part in content:
+        if part.get("type") != "text" or not part["text"].startswith(NOISE):
+            parts.append(part)
+        elif text := without_noise(part["text"]):
+            parts.append({**part, "text": text})
+    return parts
+
+
+_tools = ToolReader(_translate_tools)
+_history = HistoryReader("chat", _translate)
+
+
+class ChatCall(Completion):
+    bulk = ("messages", "tools")
+
+    def __init__(self, body: bytes, model: str | None) -> None:
+        super().__init__(body, model)
+        messages = self._fields.pop("messages", None)
+        if not isinstance(messages, list) or not 0 < len(messages) <= MAX_MESSAGES:
+            expected = f"expected an array of 1 to {MAX_MESSAGES:,} messages"
+            raise invalid("messages", "field required" if messages is None else expected)
+        tools, listed = NO_TOOLS, self._fields.get("tools")
+        if listed is not None and not isinstance(listed, list):
+            raise invalid("tools", "expected an array")
+        if listed:
+            tools = _tools(b"[%b]" % b",".join(self._fields.pop("tools")))
+        self._prompt = _history.read(messages, tools, "messages[{}]".format)
+        self.pieces = self._prompt.pieces
+
+    def body(self, rendering: Rendering) -> bytes:
+        return self._prompt.body(render(self._fields, rendering), rendering)

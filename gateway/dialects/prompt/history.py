@@ -1,0 +1,183 @@
+"""A conversation, from the caller's raw JSON slices to the engine's messages and the router's pieces.
+
+A slice is decoded the first time it is met. After that it is only hashed, and if it is a Chat message that
+the engine can take as it is, no text is held for it.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any, Literal
+
+from msgspec import UNSET, DecodeError, Raw, Struct, json
+from xxhash import xxh3_64_intdigest, xxh3_128_digest
+
+from backends.failure import Failure
+from gateway.dialects.base import Rendering
+from gateway.dialects.prompt.arguments import spell
+from gateway.dialects.prompt.memo import SEED, Memo
+from gateway.dialects.prompt.message import NOISE, Message, canonical, canonical_content
+from gateway.dialects.prompt.tools import Tools
+from gateway.dialects.reading import Json, within
+from routing.fingerprint import Part, Piece, piece
+
+MEMO_BYTES = 32 * 2**20
+TURN_BYTES = 400  # of a remembered turn, apart from its text and block hashes
+
+# Stands for the name of the reasoning field until the engine is known. Valid JSON never has this byte.
+_REASONING = b"\x01"
+
+
+class Plain(Struct, forbid_unknown_fields=True, gc=False):
+    """A message that is the same in every dialect."""
+
+    role: Literal["user", "assistant", "system"]
+    content: str
+
+
+class Turn(Struct, gc=False):
+    """What one slice comes to."""
+
+    pieces: tuple[Piece, ...]
+    opening: Piece | None = None  # a system message's piece when it comes first
+    source: Raw | None = None  # None if the slice goes to the engine as it came
+    text: bytes = b""  # otherwise these go: no message, or several with commas between
+    weight: int = TURN_BYTES
+
+
+class Prompt(Struct, gc=False):
+    tools: Tools
+    turns: list[Turn]
+    texts: list[Json]
+    pieces: list[Piece]
+
+    def body(self, fields: bytes, rendering: Rendering) -> bytes:
+        """The engine's request, given its other fields as a JSON object with at least one."""
+        texts = self.texts if rendering.late_system else self._without_late_system()
+        if not texts:
+            return fields[:-1] + b',"messages":[]}'
+        parts: list[Json] = [b","] * (2 * len(texts) + 1)
+        parts[1::2] = texts
+        parts[0] = fields[:-1] + b',"messages":['
+        parts[-1] = b'],"tools":%b}' % self.tools.text if self.tools.text else b"]}"
+        return b"".join(parts).replace(_REASONING, rendering.reasoning_field.encode())
+
+    def _without_late_system(self) -> list[Json]:
+        """Such a message keeps its place, and so the cache, by becoming the user's."""
+        sent = [turn for turn in self.turns if turn.source is None or turn.text]
+        texts = self.texts.copy()
+        for at in range(1, len(texts)):
+            if sent[at].opening:
+                texts[at] = json.encode({**json.decode(texts[at], type=dict[str, Raw]), "role": "user"})
+        return texts
+
+
+# From a slice to its messages. A Chat slice also gives its own fields, and whether it has altered them.
+Translation = tuple[list[Message], dict[str, Any] | None, bool]
+
+_memo: Memo[Turn] = Memo(MEMO_BYTES)
+_decode_plain = json.Decoder(Plain).decode
+
+
+class HistoryReader:
+    def __init__(self, dialect: str, translate: Callable[[Json], Translation]) -> None:
+        self._seed = xxh3_64_intdigest(dialect.encode(), SEED)
+        self._translate = translate
+
+    def read(self, slices: Sequence[Json], tools: Tools, place: Callable[[int], str]) -> Prompt:
+        """`place` names a slice for an error message."""
+        _memo.tick()
+        seed = self._seed ^ tools.digest  # the tools decide how past calls are spelt
+        recall, last = _memo.young.get, len(slices) - 1
+        turns: list[Turn] = []
+        texts: list[Json] = []
+        pieces: list[Piece] = []
+        try:
+            for raw in slices:
+                turn = recall(xxh3_128_digest(raw, seed)) or self._learn(raw, tools, seed, len(turns) < last)
+                if turn.source is None:
+                    texts.append(raw)
+                else:
+                    # The hash is quick, not cryptographic, and one caller must never be given another's text.
+                    if turn.source != Raw(raw):
+                        turn = self._turn(raw, tools)
+                    if turn.text or turn.source is None:
+                        texts.append(turn.text or raw)
+                turns.append(turn)
+                pieces += turn.pieces
+        except Failure as failure:
+            raise within(place(len(turns)), failure) from None
+
+        leading = 0
+        while leading < len(turns) and (turns[leading].opening or not turns[leading].pieces):
+            leading += 1
+        openings = [turn.opening for turn in turns[:leading] if turn.opening]
+        system = [_joined(openings, texts)] if len(openings) > 1 else openings
+        pieces[: len(openings)] = [*system, *tools.pieces]
+        return Prompt(tools, turns, texts, pieces)
+
+    def _learn(self, raw: Json, tools: Tools, seed: int, keep: bool) -> Turn:
+        """A prompt's last slice is not kept: many are never seen again."""
+        if not keep:
+            return self._turn(raw, tools)
+        key = xxh3_128_digest(raw, seed)
+        turn = _memo.take_old(key) or self._turn(raw, tools)
+        _memo.put(key, turn, turn.weight)
+        return turn
+
+    def _turn(self, raw: Json, tools: Tools) -> Turn:
+        try:
+            plain = _decode_plain(raw)
+        except DecodeError:
+            return _translated(raw, tools, *self._translate(raw))
+        if plain.role == "system" and (not plain.content or plain.content.startswith(NOISE)):
+            return _translated(raw, tools, *self._translate(raw))
+        return _turn_of([Message(plain.role, plain.content)], [[]], len(raw))
+
+
+def _translated(
+    raw: Json, tools: Tools, messages: list[Message], fields: dict[str, Any] | None, altered: bool
+) -> Turn:
+    calls: list[list[bytes]] = []
+    for message in messages:
+        calls.append([])
+        for at, call in enumerate(message.tool_calls or ()):
+            if call.function is None:
+                calls[-1].append(json.encode(call.custom or None))
+                continue
+            spelt, value = spell(call.function.arguments, tools.schemas.get(call.function.name))
+            calls[-1] += call.function.name.encode(), value
+            if fields is not None and spelt != call.function.arguments:
+                fields["tool_calls"][at]["function"]["arguments"], altered = spelt, True
+            call.function.arguments = spelt
+    turn = _turn_of(messages, calls, len(raw))
+    if fields is None or altered or messages[0].reasoning:
+        turn.source = Raw(bytes(raw))
+        turn.text = b",".join([_encode(message, fields) for message in messages])
+        turn.weight += len(raw) + len(turn.text)
+    return turn
+
+
+def _encode(message: Message, fields: dict[str, Any] | None) -> bytes:
+    reasoning, message.reasoning = message.reasoning, UNSET
+    text = json.encode(message if fields is None else fields)
+    return b'%b,"%b":%b}' % (text[:-1], _REASONING, json.encode(reasoning)) if reasoning else text
+
+
+def _turn_of(messages: list[Message], calls: list[list[bytes]], size: int) -> Turn:
+    turn = Turn((), weight=TURN_BYTES + size // 32)
+    for message, its_calls in zip(messages, calls, strict=True):
+        content = canonical_content(message.content)
+        turn.pieces += (piece(Part.MESSAGE, canonical(message, content, its_calls)),)
+        if message.instructs:
+            turn.opening = piece(Part.SYSTEM, content)
+    return turn
+
+
+def _joined(openings: list[Piece], texts: list[Json]) -> Piece:
+    """System messages that stand together at the start are one system text."""
+    key = xxh3_128_digest(repr([each.digest for each in openings]).encode(), SEED)
+    turn = _memo.young.get(key)
+    if turn is None:
+        contents = [json.decode(text, type=Message).content for text in texts[: len(openings)]]
+        turn = Turn((piece(Part.SYSTEM, b"\n".join(map(canonical_content, contents))),))
+        _memo.put(key, turn, TURN_BYTES + turn.pieces[0].size // 32)
+    return turn.pieces[0]

@@ -1,0 +1,115 @@
+"""One Chat message: what every dialect translates into, and its canonical text."""
+
+from typing import Any
+
+from msgspec import UNSET, Struct, UnsetType, json
+from xxhash import xxh3_128_digest
+
+# What a picture or a sound counts for, in bytes of text: its tokens have little to do with its encoded size.
+MEDIA_BYTES = 4096
+LOW_DETAIL_BYTES = 512
+
+# Claude Code opens its system prompt with such a line, which differs between requests.
+NOISE = "x-anthropic-billing-header"
+
+_GAP = b"\xff"  # never in UTF-8, so text cannot pass for structure
+
+Part = dict[str, Any]
+
+
+class Function(Struct, gc=False):
+    name: str
+    arguments: Any = None
+
+
+class ToolCall(Struct, gc=False):
+    id: str | None = None
+    type: str | None = None
+    function: Function | None = None
+    custom: Any = UNSET
+
+
+class Message(Struct, gc=False):
+    role: str
+    content: str | list[Part] | None = None
+    name: str | UnsetType | None = UNSET
+    tool_calls: list[ToolCall] | UnsetType | None = UNSET
+    tool_call_id: str | UnsetType | None = UNSET
+    reasoning: str | UnsetType | None = UNSET
+
+    @property
+    def instructs(self) -> bool:
+        return self.role == "system" or self.role == "developer"
+
+
+def text_part(text: str) -> Part:
+    return {"type": "text", "text": text}
+
+
+def image_part(url: str, detail: str | None = None) -> Part:
+    image = {"url": url} if detail in (None, "auto") else {"url": url, "detail": detail}
+    return {"type": "image_url", "image_url": image}
+
+
+def content_of(parts: list[Part]) -> str | list[Part]:
+    """Several parts stay apart, so that the engine joins them as it does for a Chat caller."""
+    if len(parts) == 1 and parts[0]["type"] == "text":
+        return str(parts[0]["text"])
+    return parts or ""
+
+
+def system_message(texts: list[str]) -> list[Message]:
+    """Templates want a string here. There is no message if only noise was sent."""
+    text = "\n".join(filter(None, map(without_noise, texts)))
+    return [Message("system", text)] if text else []
+
+
+def without_noise(text: str) -> str:
+    return text.partition("\n")[2].lstrip("\r\n") if text.startswith(NOISE) else text
+
+
+def assistant_message(reasoning: list[str], parts: list[Part], calls: list[ToolCall]) -> Message:
+    content = content_of([part for part in parts if part.get("text") != ""])
+    message = Message("assistant", content or (None if calls else ""))
+    message.tool_calls = calls or UNSET
+    message.reasoning = "\n".join(filter(None, reasoning)) or UNSET
+    return message
+
+
+def tool_messages(results: list[tuple[str, list[Part]]]) -> list[Message]:
+    """A tool message holds only text, and nothing may come between two: their images follow the last."""
+    messages, images = [], []
+    for call_id, parts in results:
+        texts = [part for part in parts if part["type"] == "text"]
+        images += [part for part in parts if part["type"] != "text"]
+        content = content_of(texts) or ("The result is the image that follows." if parts != texts else "")
+        messages.append(Message("tool", content, tool_call_id=call_id))
+    return [*messages, Message("user", images)] if images else messages
+
+
+def canonical_content(content: str | list[Part] | None) -> bytes:
+    if isinstance(content, list):
+        return b"\n".join(map(_canonical_part, content))
+    return content.encode() if content else b""
+
+
+def canonical(message: Message, content: bytes, calls: list[bytes]) -> bytes:
+    """Call ids are left out: templates rarely show them, and clients rewrite them."""
+    role = b"system" if message.instructs else message.role.encode()
+    name = message.name.encode() if message.name and role != b"tool" else b""
+    return _GAP.join([role, name, (message.reasoning or "").encode(), content, *calls])
+
+
+def _canonical_part(part: Part) -> bytes:
+    kind = part.get("type")
+    value = part.get(kind) if isinstance(kind, str) else None
+    if kind in ("text", "refusal") and isinstance(value, str):
+        return value.encode()
+    size = MEDIA_BYTES
+    if kind == "image_url":
+        image = value if isinstance(value, dict) else {"url": value}
+        detail = image.get("detail") or "auto"
+        value = [detail, image.get("url")]
+        size = LOW_DETAIL_BYTES if detail == "low" else MEDIA_BYTES
+    digest = xxh3_128_digest(json.encode(part if value is None else value, order="sorted"))
+    return digest * (size // len(digest))

@@ -1,0 +1,74 @@
+"""A request's tools, read once for as long as they stay the same."""
+
+from collections.abc import Callable
+from typing import Any, Generic, TypeVar
+
+from msgspec import Raw, Struct, json
+from xxhash import xxh3_64_intdigest, xxh3_128_digest
+
+from gateway.dialects.prompt.memo import SEED, Memo
+from gateway.dialects.reading import MAX_TOOLS, Json, invalid
+from routing.fingerprint import Part, Piece, piece
+
+MEMO_BYTES = 8 * 2**20
+
+Tool = dict[str, Any]  # as Chat has it
+
+
+class Tools(Struct, gc=False):
+    text: bytes = b""  # the engine's array; empty if there are none
+    pieces: tuple[Piece, ...] = ()
+    schemas: dict[str, Any] = {}  # by name
+    digest: int = 0
+
+
+NO_TOOLS = Tools()
+T = TypeVar("T")
+
+
+def function_tool(name: str, description: str | None, parameters: Any, strict: bool | None) -> Tool:
+    function: dict[str, Any] = {"name": name}
+    if description is not None:
+        function["description"] = description
+    if parameters is not None:
+        function["parameters"] = parameters
+    if strict:
+        function["strict"] = True
+    return {"type": "function", "function": function}
+
+
+def tools_of(tools: list[Tool]) -> Tools:
+    if len(tools) > MAX_TOOLS:
+        raise invalid("tools", f"more than {MAX_TOOLS} tools")
+    if not tools:
+        return NO_TOOLS
+    text = json.encode(tools)
+    pieces = tuple(piece(Part.TOOL, _canonical(tool)) for tool in tools)
+    schemas = {each["name"]: each.get("parameters") for tool in tools if (each := tool.get("function"))}
+    return Tools(text, pieces, schemas, xxh3_64_intdigest(text, SEED))
+
+
+def _canonical(tool: Tool) -> bytes:
+    function = tool.get("function")
+    if not function:
+        return json.encode({key: value for key, value in tool.items() if key != "cache_control"})
+    return json.encode([function["name"], function.get("description") or "", function.get("parameters")])
+
+
+class ToolReader(Generic[T]):
+    """Remembers what `translate` made of an array of tools."""
+
+    def __init__(self, translate: Callable[[Json], T]) -> None:
+        self._translate = translate
+        self._memo: Memo[tuple[bytes, T]] = Memo(MEMO_BYTES)
+
+    def __call__(self, raw: Json) -> T:
+        memo, key = self._memo, xxh3_128_digest(raw, SEED)
+        memo.tick()
+        entry = memo.young.get(key)
+        if entry is None:
+            entry = memo.take_old(key) or (bytes(raw), self._translate(raw))
+            # The source, the engine's text, and the schemas as objects.
+            memo.put(key, entry, 6 * len(raw) + 1000)
+        # The hash is quick, not cryptographic, and one caller must never be given another's text.
+        return entry[1] if Raw(entry[0]) == Raw(raw) else self._translate(raw)
