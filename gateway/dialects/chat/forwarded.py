@@ -10,7 +10,7 @@ from gateway.dialects.base import Call, Relay, Rendering
 from gateway.dialects.chat.relay import ChatRelay
 from gateway.dialects.chat.usage import is_standard, with_usage
 from gateway.dialects.fields import render
-from gateway.dialects.reading import Key, Name, convert, invalid, load, read_body
+from gateway.dialects.reading import Key, Name, convert, load, read_body
 
 # One scan gives every field, with each array split into raw slices.
 _decode = json.Decoder(dict[str, list[Raw] | dict[str, Raw] | str | int | float | bool | None]).decode

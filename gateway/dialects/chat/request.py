@@ -48,8 +48,8 @@ def _translate(raw: Json) -> Translation:
         fields.pop("reasoning_content", None)
     if message.instructs and message.content and (quiet := _quiet(message.content)) != message.content:
         fields["content"] = message.content = quiet
-        return [message] if quiet else [], fields, True
-    return [message], fields, False
+        return Translation([message] if quiet else [], fields, altered=True)
+    return Translation([message], fields)
 
 
 def _quiet(content: str | list[Part]) -> Any:

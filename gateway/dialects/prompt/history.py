@@ -40,6 +40,7 @@ class Turn(Struct, gc=False):
     opening: Piece | None = None  # a system message's piece when it comes first
     source: Raw | None = None  # None if the slice goes to the engine as it came
     text: bytes = b""  # otherwise these go: no message, or several with commas between
+    continues: bool = False  # it ends with the assistant's text, which the model could go on with
     weight: int = TURN_BYTES
 
 
@@ -70,8 +71,13 @@ class Prompt(Struct, gc=False):
         return texts
 
 
-# From a slice to its messages. A Chat slice also gives its own fields, and whether it has altered them.
-Translation = tuple[list[Message], dict[str, Any] | None, bool]
+class Translation(Struct, gc=False):
+    """A dialect's reading of one slice."""
+
+    messages: list[Message]
+    fields: dict[str, Any] | None = None  # of a Chat message: it keeps those that the gateway does not know
+    altered: bool = False  # whether those differ from the slice
+
 
 _memo: Memo[Turn] = Memo(MEMO_BYTES)
 _decode_plain = json.Decoder(Plain).decode
@@ -127,15 +133,14 @@ class HistoryReader:
         try:
             plain = _decode_plain(raw)
         except DecodeError:
-            return _translated(raw, tools, *self._translate(raw))
+            return _translated(raw, tools, self._translate(raw))
         if plain.role == "system" and (not plain.content or plain.content.startswith(NOISE)):
-            return _translated(raw, tools, *self._translate(raw))
+            return _translated(raw, tools, self._translate(raw))
         return _turn_of([Message(plain.role, plain.content)], [[]], len(raw))
 
 
-def _translated(
-    raw: Json, tools: Tools, messages: list[Message], fields: dict[str, Any] | None, altered: bool
-) -> Turn:
+def _translated(raw: Json, tools: Tools, translation: Translation) -> Turn:
+    messages, fields, altered = translation.messages, translation.fields, translation.altered
     calls: list[list[bytes]] = []
     for message in messages:
         calls.append([])
@@ -167,6 +172,7 @@ def _turn_of(messages: list[Message], calls: list[list[bytes]], size: int) -> Tu
     for message, its_calls in zip(messages, calls, strict=True):
         content = canonical_content(message.content)
         turn.pieces += (piece(Part.MESSAGE, canonical(message, content, its_calls)),)
+        turn.continues = message.role == "assistant" and bool(content) and not its_calls
         if message.instructs:
             turn.opening = piece(Part.SYSTEM, content)
     return turn

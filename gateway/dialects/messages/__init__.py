@@ -1,0 +1,12 @@
+"""Anthropic's Messages API."""
+
+from gateway.dialects.base import Dialect
+from gateway.dialects.messages.call import CountCall, MessagesCall
+from gateway.dialects.messages.reply import anthropic_error
+
+DIALECT = Dialect("messages", MessagesCall, anthropic_error)
+COUNT = Dialect("messages", CountCall, anthropic_error)
+
+
+def count_reply(tokens: int) -> bytes:
+    return b'{"input_tokens":%d}' % tokens

@@ -1,0 +1,180 @@
+"""A caller's messages and tools, as Chat has them. A block type not listed here is refused by name."""
+
+from typing import Any, Literal
+
+from msgspec import Struct
+
+from gateway.dialects.prompt.history import Translation
+from gateway.dialects.prompt.message import (
+    Function,
+    Message,
+    Part,
+    ToolCall,
+    assistant_message,
+    content_of,
+    image_part,
+    system_message,
+    text_part,
+    tool_messages,
+)
+from gateway.dialects.prompt.tools import Tools, function_tool, tools_of
+from gateway.dialects.reading import Json, Name, invalid, read, refuse
+
+
+class Text(Struct, tag="text"):
+    text: str
+
+
+class Base64Source(Struct, tag="base64"):
+    media_type: Name
+    data: str
+
+
+class UrlSource(Struct, tag="url"):
+    url: str
+
+
+class Image(Struct, tag="image"):
+    source: Base64Source | UrlSource
+
+
+class TextSource(Struct, tag="text"):
+    data: str
+
+
+class ContentSource(Struct, tag="content"):
+    content: str | list[Text | Image]
+
+
+class Document(Struct, tag="document"):
+    source: TextSource | ContentSource | Base64Source | UrlSource
+    title: str | None = None
+    context: str | None = None
+
+    def __post_init__(self) -> None:
+        if isinstance(self.source, (Base64Source, UrlSource)):
+            raise ValueError("A PDF document is not supported by this gateway; send its text")
+
+
+class SearchResult(Struct, tag="search_result"):
+    source: str
+    title: str
+    content: list[Text]
+
+
+class ToolReference(Struct, tag="tool_reference"):
+    tool_name: str
+
+
+Content = Text | Image | Document | SearchResult | ToolReference
+
+
+class ToolResult(Struct, tag="tool_result"):
+    tool_use_id: str
+    content: str | list[Content] | None = None
+    is_error: bool | None = None
+
+
+class ToolUse(Struct, tag="tool_use"):
+    id: str
+    name: str
+    input: dict[str, Any]
+
+
+class Thinking(Struct, tag="thinking"):
+    thinking: str
+
+
+class RedactedThinking(Struct, tag="redacted_thinking"):
+    """Only Anthropic's models can read it."""
+
+
+Block = Content | ToolResult | ToolUse | Thinking | RedactedThinking
+
+
+class Turn(Struct):
+    role: Literal["user", "assistant", "system"]
+    content: str | list[Block]
+
+
+_ALLOWED: dict[str, Any] = {
+    "system": Text,
+    "user": Content | ToolResult,
+    "assistant": Text | ToolUse | Thinking | RedactedThinking,
+}
+
+
+def translate(raw: Json) -> Translation:
+    turn = read(raw, Turn)
+    blocks: list[Any] = [Text(turn.content)] if isinstance(turn.content, str) else turn.content
+    for at, block in enumerate(blocks):
+        if not isinstance(block, _ALLOWED[turn.role]):
+            kind = block.__struct_config__.tag
+            raise invalid(f"content[{at}].type", f"{kind} is not allowed in a {turn.role} message")
+    if turn.role == "system":
+        return Translation(system_message([block.text for block in blocks]))
+    return Translation(_user(blocks) if turn.role == "user" else [_assistant(blocks)])
+
+
+def _user(blocks: list[Content | ToolResult]) -> list[Message]:
+    results = [(block.tool_use_id, _result(block)) for block in blocks if isinstance(block, ToolResult)]
+    parts = [part for block in blocks if not isinstance(block, ToolResult) for part in _parts(block)]
+    messages = tool_messages(results)
+    return [*messages, Message("user", content_of(parts))] if parts or not results else messages
+
+
+def _assistant(blocks: list[Block]) -> Message:
+    return assistant_message(
+        [block.thinking for block in blocks if isinstance(block, Thinking)],
+        [text_part(block.text) for block in blocks if isinstance(block, Text)],
+        [ToolCall(b.id, "function", Function(b.name, b.input)) for b in blocks if isinstance(b, ToolUse)],
+    )
+
+
+def _result(result: ToolResult) -> list[Part]:
+    blocks = [Text(result.content)] if isinstance(result.content, str) else result.content or []
+    parts = [part for block in blocks for part in _parts(block)]
+    if not result.is_error:
+        return parts
+    # Chat has no such flag, and the model must not take a failure for a result.
+    first = parts.pop(0)["text"] if parts and parts[0]["type"] == "text" else ""
+    return [text_part(f"Error: {first}" if first else "Error"), *parts]
+
+
+def _parts(block: Content) -> list[Part]:
+    match block:
+        case Text():
+            return [text_part(block.text)]
+        case Image(source=Base64Source() as source):
+            return [image_part(f"data:{source.media_type};base64,{source.data}")]
+        case Image(source=UrlSource() as link):
+            return [image_part(link.url)]
+        case Document(source=TextSource(data=str() as text) | ContentSource(content=str() as text)):
+            return [text_part("\n".join(filter(None, [block.title, block.context, text])))]
+        case Document(source=ContentSource(content=list() as inner)):
+            heading = [text_part(text) for text in (block.title, block.context) if text]
+            return heading + [part for each in inner for part in _parts(each)]
+        case SearchResult():
+            return [text_part("\n".join([block.title, block.source, *(each.text for each in block.content)]))]
+        case ToolReference():
+            return [text_part(f"The tool {block.tool_name} is now available.")]
+    raise AssertionError(block)
+
+
+class Tool(Struct):
+    name: Name | None = None
+    type: str | None = None
+    description: str | None = None
+    input_schema: dict[str, Any] | None = None
+    strict: bool | None = None
+
+
+def translate_tools(raw: Json) -> Tools:
+    tools = read(raw, list[Tool], "tools")
+    for at, tool in enumerate(tools):
+        if tool.type not in (None, "custom"):
+            raise refuse(f"tools[{at}].type", f"the built-in tool {tool.type[:100]!r}")
+        for name in ("name", "input_schema"):
+            if getattr(tool, name) is None:
+                raise invalid(f"tools[{at}].{name}", "field required")
+    return tools_of([function_tool(t.name or "", t.description, t.input_schema, t.strict) for t in tools])

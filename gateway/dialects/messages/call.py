@@ -1,0 +1,147 @@
+"""A Messages request."""
+
+import os
+from typing import Annotated, Any, Literal
+
+from msgspec import Meta, Raw, Struct, json
+
+from backends.failure import Failure
+from backends.wire.chunks import Choice
+from gateway.dialects.answer import Block
+from gateway.dialects.base import Relay
+from gateway.dialects.messages.blocks import Text, translate, translate_tools
+from gateway.dialects.messages.reply import Envelope, write_message
+from gateway.dialects.messages.stream import MessagesRelay
+from gateway.dialects.prompt.history import HistoryReader
+from gateway.dialects.prompt.message import NOISE, without_noise
+from gateway.dialects.prompt.tools import NO_TOOLS, ToolReader, Tools
+from gateway.dialects.reading import MAX_MESSAGES, Json, Key, Name, Tokens, invalid, read, read_body, refuse
+from gateway.dialects.translated import EFFORTS, NULL, Options, Translated
+
+
+class ToolChoice(Struct):
+    type: Literal["auto", "any", "tool", "none"]
+    name: Name | None = None
+    disable_parallel_tool_use: bool | None = None
+
+
+class ThinkingConfig(Struct):
+    type: str
+
+
+class Format(Struct):
+    type: Literal["json_schema"]
+    schema: Raw
+
+
+class OutputConfig(Struct):
+    effort: Name | int | None = None
+    format: Format | None = None
+
+
+class Diagnostics(Struct):
+    previous_message_id: Key | None = None
+
+
+class Request(Options, kw_only=True, gc=False):
+    model: Name
+    messages: Annotated[list[Raw], Meta(min_length=1, max_length=MAX_MESSAGES)]
+    max_tokens: Tokens | None = None
+    system: Raw = NULL
+    tools: Raw = NULL
+    tool_choice: ToolChoice | None = None
+    stop_sequences: list[str] | None = None
+    thinking: ThinkingConfig | None = None
+    output_config: OutputConfig | None = None
+    output_format: Format | None = None  # the beta's name for `output_config.format`
+    diagnostics: Diagnostics | None = None
+    container: Any = None
+    mcp_servers: Any = None
+    thread: Any = None
+
+
+_decode = json.Decoder(Request).decode
+_decode_slices = json.Decoder(list[Raw]).decode
+_tools = ToolReader(translate_tools)
+_history = HistoryReader("messages", translate)
+
+
+class CountCall(Translated):
+    """A body for `count_tokens`, which has no output limit."""
+
+    def __init__(self, body: bytes, model: str | None) -> None:
+        request = read_body(_decode, body)
+        super().__init__(model or request.model, request, request.max_tokens)
+        if request.container or request.mcp_servers or request.thread:
+            name = next(name for name in ("container", "mcp_servers", "thread") if getattr(request, name))
+            raise refuse(name, "this feature of Anthropic's servers")
+        tools = NO_TOOLS if request.tools == NULL else _tools(request.tools)
+        self._read_prompt(request, tools)
+        if request.tool_choice:
+            self._read_tool_choice(request.tool_choice, tools)
+        self._read_output(request)
+        if request.diagnostics:
+            self.compare_with = request.diagnostics.previous_message_id
+        self.reply_id = f"msg_{os.urandom(12).hex()}"
+        self.envelope = Envelope(self.reply_id, self.model, request.stop_sequences or ())
+
+    def write(self, blocks: list[Block], ending: Choice) -> bytes:
+        return write_message(self, self.envelope, blocks, ending)
+
+    def relay(self) -> Relay:
+        return MessagesRelay(self, self.envelope)
+
+    def _read_prompt(self, request: Request, tools: Tools) -> None:
+        system = [] if request.system == NULL else [_system(bytes(request.system))]
+        try:
+            self.prompt = _history.read(
+                [*system, *request.messages], tools, lambda at: f"messages[{at - len(system)}]"
+            )
+        except Failure:
+            read(request.system, str | list[Text] | None, "system")  # type: ignore[arg-type]
+            raise
+        self.pieces = self.prompt.pieces
+        if self.prompt.turns[-1].continues:
+            self.fields.update(continue_final_message=True, add_generation_prompt=False)
+
+    def _read_tool_choice(self, choice: ToolChoice, tools: Tools) -> None:
+        if choice.type == "tool" and choice.name not in tools.schemas:
+            raise invalid("tool_choice.name", "must name one of `tools`")
+        if not tools.pieces:  # engines refuse any choice then
+            if choice.type == "any":
+                raise invalid("tool_choice", "`any` needs at least one tool")
+            return
+        named = {"type": "function", "function": {"name": choice.name}}
+        self.fields["tool_choice"] = {"tool": named, "any": "required"}.get(choice.type, choice.type)
+        if choice.disable_parallel_tool_use:
+            self.fields["parallel_tool_calls"] = False
+
+    def _read_output(self, request: Request) -> None:
+        if request.stop_sequences:
+            self.fields["stop"] = request.stop_sequences
+        if request.thinking:
+            switches = self.fields.setdefault("chat_template_kwargs", {})
+            switches.setdefault("enable_thinking", request.thinking.type != "disabled")
+        config = request.output_config
+        if config and isinstance(config.effort, str):
+            self.fields["reasoning_effort"] = EFFORTS.get(config.effort, config.effort)
+        if shape := (config and config.format) or request.output_format:
+            schema = read(shape.schema, dict[str, Any], "output_config.format.schema")
+            named = {"name": "output", "schema": schema, "strict": True}
+            self.fields["response_format"] = {"type": "json_schema", "json_schema": named}
+
+
+class MessagesCall(CountCall):
+    def __init__(self, body: bytes, model: str | None) -> None:
+        super().__init__(body, model)
+        if self.max_tokens is None:
+            raise invalid("max_tokens", "field required")
+
+
+def _system(content: bytes) -> Json:
+    # Translation would drop a first block of noise too, but the rest would then be new on every request.
+    if content.startswith(b"[") and NOISE.encode() in content[:200]:
+        first, *rest = _decode_slices(content)
+        if not without_noise(read(first, Text, "system[0]").text):
+            content = b"[%b]" % b",".join(rest)
+    return b'{"role":"system","content":%b}' % content

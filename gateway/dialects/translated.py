@@ -1,0 +1,158 @@
+"""What Messages and Responses share: a call made of translated parts, and a stream written from blocks."""
+
+from abc import abstractmethod
+from typing import Any
+
+from msgspec import Raw, Struct
+
+from backends.wire.chunks import Choice, read_chunk, read_completion
+from backends.wire.usage import Usage, usage_of
+from gateway.dialects.answer import CALL, Block, Sequencer, blocks_of
+from gateway.dialects.base import Call, Rendering
+from gateway.dialects.fields import render
+from gateway.dialects.prompt.history import Prompt
+from gateway.dialects.reading import Key, load
+from gateway.dialects.relaying import EventRelay
+
+NULL = Raw(b"null")
+
+# Engines know fewer levels of effort than the vendors do.
+EFFORTS = {"minimal": "low", "xhigh": "high", "max": "high"}
+
+_WITH_USAGE = Raw(b'{"include_usage":true}')
+
+
+class Options(Struct, kw_only=True, gc=False):
+    """Fields that both dialects pass on by name. Most are not the vendors', and come as an SDK's extras."""
+
+    stream: bool | None = None
+    temperature: float | None = None
+    top_p: float | None = None
+    top_k: int | None = None
+    min_p: float | None = None
+    seed: int | None = None
+    presence_penalty: float | None = None
+    frequency_penalty: float | None = None
+    repetition_penalty: float | None = None
+    ignore_eos: bool | None = None
+    chat_template_kwargs: dict[str, Raw] | None = None
+    prompt_cache_key: Key | None = None
+    cache_salt: Key | None = None
+
+
+_SAMPLING = Options.__struct_fields__[1:-3]
+
+
+class Translated(Call):
+    fits_output = True
+    warming = False  # the caller wants the prompt cached, and no output
+
+    prompt: Prompt
+
+    def __init__(self, model: str, options: Options, max_tokens: int | None) -> None:
+        self.model = model
+        self.cache_key = options.prompt_cache_key or None
+        self.cache_salt = options.cache_salt or None
+        self.fields: dict[str, Any] = {"model": model}
+        for name in _SAMPLING:
+            if (value := getattr(options, name)) is not None:
+                self.fields[name] = value
+        if options.chat_template_kwargs:
+            self.fields["chat_template_kwargs"] = {
+                name: load(raw, "chat_template_kwargs") for name, raw in options.chat_template_kwargs.items()
+            }
+        if options.stream:
+            self.stream = self.fields["stream"] = True
+            self.fields["stream_options"] = _WITH_USAGE
+        if max_tokens is not None:
+            self.warming = max_tokens == 0
+            self.max_tokens = self.fields["max_tokens"] = max_tokens or 1  # engines refuse 0
+
+    def body(self, rendering: Rendering) -> bytes:
+        return self.prompt.body(render(self.fields, rendering), rendering)
+
+    def reply(self, body: bytes) -> bytes:
+        completion, choices = read_completion(body)
+        blocks = [] if self.warming else blocks_of(choices[0])
+        self.usage = usage_of(completion)
+        self.called_tool = bool(blocks) and blocks[-1].sort is CALL
+        return self.write(blocks, choices[0])
+
+    @abstractmethod
+    def write(self, blocks: list[Block], ending: Choice) -> bytes:
+        """The caller's unstreamed reply."""
+
+    def shown_usage(self) -> Usage:
+        usage = self.usage or Usage()
+        return Usage(usage.prompt, 0, usage.cached, usage.written) if self.warming else usage
+
+
+class BlockRelay(EventRelay):
+    """A subclass is the `Writer` of its blocks."""
+
+    def __init__(self, call: Translated) -> None:
+        self._translated = call
+        self._pinged = False
+        super().__init__()
+
+    def restart(self) -> None:
+        super().restart()
+        self._translated.usage, self._translated.called_tool = None, False
+        self._begun = self._pinged
+        self._blocks = Sequencer()
+        self._ending: Choice | None = None
+
+    def ping(self) -> bytes:
+        self._pinged = True
+        self._begin()
+        self._keep_alive()
+        return self._flush()
+
+    def _begin(self) -> None:
+        if not self._begun:
+            self._begun = True
+            self._start()
+
+    def _take(self, event: bytes) -> None:
+        chunk, call = read_chunk(event), self._translated
+        if chunk.usage is not None or chunk.timings is not None:
+            call.usage = usage_of(chunk, call.usage)
+        for choice in chunk.choices or ():
+            if choice.delta is not None and not call.warming:
+                self._blocks.take(choice.delta, choice.logprobs.content if choice.logprobs else None, self)
+            if choice.finish_reason:
+                self._ending = choice
+
+    def _complete(self) -> bool:
+        return self._ending is not None
+
+    def _finish(self) -> None:
+        assert self._ending is not None
+        self._translated.called_tool = bool(self._blocks.calls)
+        self._begin()
+        self._blocks.end(self)
+        self._stop(self._ending)
+
+    @abstractmethod
+    def _start(self) -> None: ...
+
+    @abstractmethod
+    def _keep_alive(self) -> None: ...
+
+    @abstractmethod
+    def _stop(self, ending: Choice) -> None: ...
+
+    @abstractmethod
+    def streams(self, call: Block) -> bool: ...
+
+    @abstractmethod
+    def open(self, block: Block) -> None: ...
+
+    @abstractmethod
+    def add(self, block: Block, text: str, logprobs: list[Raw] | None) -> None: ...
+
+    @abstractmethod
+    def shut(self, block: Block) -> None: ...
+
+    @abstractmethod
+    def whole(self, call: Block) -> None: ...
