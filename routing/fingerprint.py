@@ -1,14 +1,27 @@
-"""A prompt as hashes and lengths: all that routing and diagnosis ever see of it."""
+"""A prompt as hashes and lengths: all that routing and diagnosis ever see of it.
 
+Each piece is cut into blocks from its own start. A block becomes one 8-byte word: six bytes of
+its hash, then its length. A prompt's path is its seed and then all its words, so two prompts share
+a prefix exactly as far as their paths do, and comparing them is a comparison of bytes.
+"""
+
+import struct
 from collections.abc import Sequence
 from enum import IntEnum
+from functools import lru_cache
+from itertools import starmap
 
 from msgspec import Struct
 from xxhash import xxh3_64_digest, xxh3_64_intdigest
 
 BLOCK_BYTES = 512
+WORD = 8
+KEY_BYTES = 1024
 HEAD_BYTES = 100
 TAIL_BYTES = 256
+
+_BLOCK = struct.Struct(f"{BLOCK_BYTES}s")
+_FULL = BLOCK_BYTES.to_bytes(2, "little")
 
 
 class Part(IntEnum):
@@ -23,9 +36,11 @@ class Piece(Struct, frozen=True, gc=False):
     kind: Part
     digest: int
     size: int
-    blocks: bytes
-    head: int = 0  # of the system text only
+    blocks: bytes  # one word a block
+    # Of the system text only: hashes of its first bytes, its last bytes, and its last quarter to half.
+    head: int = 0
     tail: int = 0
+    half: int = 0
 
 
 class Fingerprint(Struct, gc=False):
@@ -34,21 +49,70 @@ class Fingerprint(Struct, gc=False):
     key: int
     size: int
     cache_key: str | None
+    path: bytes
+
+    def preamble(self) -> int:
+        """The bytes of system text and tools."""
+        size = 0
+        for each in self.pieces:
+            if each.kind is Part.MESSAGE:
+                break
+            size += each.size
+        return size
 
 
 def piece(kind: Part, text: bytes) -> Piece:
     """Hash one part of a canonical prompt."""
-    blocks = b"".join([xxh3_64_digest(text[at : at + BLOCK_BYTES]) for at in range(0, len(text), BLOCK_BYTES)])
+    size = len(text)
+    blocks = _word(text) if size <= BLOCK_BYTES else _words(text)
     if kind is not Part.SYSTEM:
-        return Piece(kind, xxh3_64_intdigest(blocks), len(text), blocks)
-    head, tail = xxh3_64_intdigest(text[:HEAD_BYTES]), xxh3_64_intdigest(text[-TAIL_BYTES:])
-    return Piece(kind, xxh3_64_intdigest(blocks), len(text), blocks, head, tail)
+        return Piece(kind, xxh3_64_intdigest(blocks), size, blocks)
+    head = xxh3_64_intdigest(text[:HEAD_BYTES])
+    tail = xxh3_64_intdigest(text[-TAIL_BYTES:])
+    half = xxh3_64_intdigest(text[-(1 << max(0, size.bit_length() - 2)) :])
+    return Piece(kind, xxh3_64_intdigest(blocks), size, blocks, head, tail, half)
 
 
 def fingerprint(
     pieces: Sequence[Piece], model: str, tenant: str = "", salt: str = "", cache_key: str | None = None
 ) -> Fingerprint:
+    seed, first_word = _seed(model, tenant, salt) if salt else _usual_seed(model, tenant, "")
+    path = first_word + b"".join([each.blocks for each in pieces])
+    size, key_end = 0, 0
+    for each in pieces:
+        if size + each.size >= KEY_BYTES:
+            key_end += WORD * -((size - KEY_BYTES) // BLOCK_BYTES)
+            size = sum([each.size for each in pieces])
+            break
+        size += each.size
+        key_end += len(each.blocks)
+    start = path[: WORD + key_end]
+    if cache_key:
+        start += cache_key.encode(errors="surrogatepass")
+    return Fingerprint(pieces, seed, xxh3_64_intdigest(start), size, cache_key, path)
+
+
+def size_of(words: bytes) -> int:
+    """The bytes of prompt that a stretch of a path stands for."""
+    return sum(words[6::WORD]) + 256 * sum(words[7::WORD])
+
+
+def _word(block: bytes) -> bytes:
+    return xxh3_64_digest(block)[:6] + len(block).to_bytes(2, "little")
+
+
+def _words(text: bytes) -> bytes:
+    count, rest = divmod(len(text), BLOCK_BYTES)
+    whole = memoryview(text)[: len(text) - rest]
+    words = bytearray().join(starmap(xxh3_64_digest, _BLOCK.iter_unpack(whole)))
+    words[6::WORD], words[7::WORD] = _FULL[:1] * count, _FULL[1:] * count
+    return bytes(words + _word(text[-rest:]) if rest else words)
+
+
+def _seed(model: str, tenant: str, salt: str) -> tuple[int, bytes]:
     seed = xxh3_64_intdigest(repr((model, tenant, salt)).encode())
-    start = b"".join([each.blocks for each in pieces[:2]])[:16]
-    key = xxh3_64_intdigest(start + (cache_key or "").encode(errors="surrogatepass"), seed)
-    return Fingerprint(pieces, seed, key, sum([each.size for each in pieces]), cache_key)
+    return seed, (seed >> 16).to_bytes(WORD, "little")  # a word of length 0
+
+
+# A salt can be a caller's, and of any length, so only unsalted seeds are kept.
+_usual_seed = lru_cache(maxsize=1024)(_seed)
