@@ -18,5 +18,5 @@ Verdict = Literal[
 
 class Comparison(Struct, frozen=True):
     verdict: Verdict
-    missed_tokens: int = 0
-    reusable_tokens: int = 0
+    missed_tokens: int = 0  # of the earlier prompt, from the first difference on
+    reusable_tokens: int = 0  # the whole of the earlier prompt

@@ -1,48 +1,131 @@
-"""The ledger's face to the rest of the gateway."""
+"""The ledger's face to the rest of the gateway.
+
+An outcome goes to the `Tally`. A few times a second that is collected into a page, which is added to this
+run's `Book` and to the Prometheus `Meter`. /stats adds up the books of all runs.
+"""
 
 import asyncio
-from collections import Counter
+import time
 from collections.abc import Callable, Mapping
-from typing import Any
 
 import msgspec
 
+from backends.backend import BackendStatus
+from gateway.ledger.book import Book
+from gateway.ledger.hot_keys import HotKeys
+from gateway.ledger.metrics import Meter
 from gateway.ledger.outcome import Outcome
 from gateway.ledger.prices import Price
+from gateway.ledger.query import read_query
+from gateway.ledger.report import Live, report
+from gateway.ledger.tally import Tally
+from gateway.ledger.usage_log import UsageLog, usage_line
+from gateway.scheduler import Scheduler
+from gateway.shared.link import Link
+from gateway.shared.statistics import SharedBook
 from routing.comparison import Comparison
 from routing.fingerprint import Fingerprint
+from routing.misses.changes import compare
+from routing.misses.shape import Memory, shape_of
+
+COLLECT_SECONDS = 0.5
+BATCH = 64  # counted together, outcomes cost about half as much: the code stays in the processor's caches
+REPLY_MEMORY_BYTES = 8 << 20
+
+_encoder = msgspec.json.Encoder(decimal_format="number")
 
 
 class Ledger:
     def __init__(
         self,
-        link: Any,
+        link: Link | None,
         prices: Mapping[str, Price],
         usage_log: str | None,
-        backends: Callable[[], Any],
-        scheduler: Any,
+        backends: Callable[[], list[BackendStatus]],
+        scheduler: Scheduler,
+        clock: Callable[[], float] = time.time,
     ) -> None:
-        self._total: Counter[str] = Counter(requests=0, prompt_tokens=0, cached_tokens=0)
+        self._link, self._backends, self._scheduler, self._clock = link, backends, scheduler, clock
+        self._waiting: list[Outcome] = []
+        self._tally, self._hot_keys = Tally(), HotKeys()
+        self._book, self._meter = Book(), Meter()
+        self._replies = Memory(REPLY_MEMORY_BYTES)
+        self._usage_log = UsageLog(usage_log) if usage_log else None
+        self._shared = link and SharedBook(link, self._book, lambda: _encoder.encode(self._refresh()))
+        self.configure(prices)
 
-    def configure(self, prices: Mapping[str, Price]) -> None: ...
+    def configure(self, prices: Mapping[str, Price]) -> None:
+        self._collect()  # what has been served keeps the old prices
+        self._tally.rates = {model: price.rates() for model, price in prices.items()}
 
     def record(self, outcome: Outcome) -> None:
-        self._total["requests"] += outcome.answered
-        if outcome.usage:
-            self._total["prompt_tokens"] += outcome.usage.prompt
-            self._total["cached_tokens"] += outcome.usage.cached
+        self._waiting.append(outcome)
+        if len(self._waiting) >= BATCH:
+            self._count()
 
     def compare(self, tenant: str, reply_id: str, prompt: Fingerprint, model: str) -> Comparison:
-        return Comparison("unavailable")
+        """How a prompt differs from the one that got this reply."""
+        self._count()
+        if earlier := self._replies.get((tenant, reply_id), tenant):
+            return compare(earlier, shape_of(prompt, tenant, model), prompt.pieces)
+        # Another gateway may have served it.
+        return Comparison("unavailable" if self._shared and self._shared.has_peers else "not_found")
 
-    async def stats(self, query: Mapping[str, str]) -> bytes:
-        rate = self._total["cached_tokens"] / (self._total["prompt_tokens"] or 1)
-        return msgspec.json.encode({"total": {**self._total, "hit_rate": rate}, "misses": {}})
+    async def stats(self, asked: Mapping[str, str]) -> bytes:
+        query = read_query(asked, self._clock())
+        reading = self._shared and await self._shared.read(query.names())
+        if reading:
+            books = reading.books
+            gateways = [msgspec.json.decode(live, type=Live) for live in reading.live]
+        else:
+            gateways = [self._refresh()]
+            books = [dict(self._book.pages())]
+        about = {"partial": bool(self._shared and not reading), "priced": bool(self._tally.rates)}
+        return _encoder.encode(about | await report(query, books, gateways, self._backends()))
 
     def metrics(self) -> bytes:
-        return b""
+        self._collect()
+        dropped = self._usage_log.dropped if self._usage_log else 0
+        redis_up = self._link.up if self._link else None
+        return self._meter.text(self._backends(), self._scheduler.held, redis_up, dropped)
 
     async def run(self) -> None:
-        await asyncio.Future()
+        async with asyncio.TaskGroup() as tasks:
+            if self._shared:
+                tasks.create_task(self._shared.run())
+            while True:
+                await asyncio.sleep(COLLECT_SECONDS)
+                self._collect()
+                self._tally.keep_backends(each.name for each in self._backends() if each.state != "down")
 
-    async def close(self) -> None: ...
+    async def close(self) -> None:
+        self._collect()
+        if self._usage_log:
+            await asyncio.to_thread(self._usage_log.close)
+        if self._shared:
+            await self._shared.close()
+
+    def _count(self) -> None:
+        outcomes, self._waiting = self._waiting, []
+        for outcome in outcomes:
+            shape, misses = self._tally.count(outcome)
+            if shape:
+                self._hot_keys.count(outcome)
+                if outcome.reply_id:
+                    self._replies.file(shape, [(outcome.tenant, outcome.reply_id)])
+            if self._usage_log:
+                self._usage_log.write(usage_line(outcome, misses, self._tally.rates.get(outcome.model)))
+
+    def _collect(self) -> None:
+        now = self._clock()
+        self._hot_keys.advance(now)
+        self._count()
+        page, extras = self._tally.collect()
+        self._book.add(page, now)
+        if page:
+            self._meter.add(page, extras)
+
+    def _refresh(self) -> Live:
+        self._collect()
+        in_flight = {each.name: each.in_flight for each in self._backends() if each.in_flight}
+        return Live(self._scheduler.held, in_flight, self._hot_keys.hottest())

@@ -25,11 +25,9 @@ class Rates(NamedTuple):
             + output * self.output
         )
 
-    def read_saving(self, cached: int) -> int:
-        return cached * (self.input - self.cached_input)
-
-    def write_premium(self, written: int) -> int:
-        return written * (self.cache_write - self.input)
+    def saving(self, cached: int, written: int) -> int:
+        """What reads save, less the premium on writes."""
+        return cached * (self.input - self.cached_input) - written * (self.cache_write - self.input)
 
 
 class Price(Struct, frozen=True, forbid_unknown_fields=True):

@@ -1,0 +1,59 @@
+"""The minutes, hours and days that pages are kept for, all in UTC."""
+
+from typing import NamedTuple
+
+
+class Step(NamedTuple):
+    name: str
+    seconds: int
+    kept_seconds: int
+
+    def floor(self, time: float) -> int:
+        return int(time // self.seconds) * self.seconds
+
+    def ceiling(self, time: float) -> int:
+        return -self.floor(-time)
+
+    def holds(self, time: float, now: float) -> bool:
+        """Whether the period around this time is still kept."""
+        return self.floor(time) + self.seconds >= now - self.kept_seconds
+
+
+MINUTE = Step("minute", 60, 86_400)
+HOUR = Step("hour", 3_600, 90 * 86_400)
+DAY = Step("day", 86_400, 400 * 86_400)
+STEPS = {step.name: step for step in (MINUTE, HOUR, DAY)}
+
+TOTAL = "total"  # the page of all time
+OPEN = "open"  # the page of the latest minute, which is in no other page yet
+SPARE_PERIODS = 70  # a range that ends in the oldest minute kept needs the earlier minutes of that hour
+
+
+def page_name(step: Step, start: int) -> str:
+    return f"{step.name}:{start}"
+
+
+def summary_name(step: Step, start: int) -> str:
+    return f"{step.name}:{start}:sum"
+
+
+def expired(name: str, now: float) -> bool:
+    kind, _, rest = name.partition(":")
+    step = STEPS.get(kind)
+    return step is not None and not step.holds(
+        int(rest.partition(":")[0]), now - SPARE_PERIODS * step.seconds
+    )
+
+
+def finest(time: float, now: float) -> Step:
+    return next((step for step in STEPS.values() if step.holds(time, now)), DAY)
+
+
+def cover(start: int, end: int) -> list[str]:
+    """The fewest pages that make up a range of whole minutes."""
+    names = []
+    while start < end:
+        step = next(s for s in (DAY, HOUR, MINUTE) if start % s.seconds == 0 and start + s.seconds <= end)
+        names.append(page_name(step, start))
+        start += step.seconds
+    return names

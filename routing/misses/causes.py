@@ -1,0 +1,77 @@
+"""The causes of a miss, and what to do about each."""
+
+from enum import StrEnum
+from typing import NamedTuple
+
+
+class Cause(StrEnum):
+    FIRST_SEEN = "first_seen"
+    BELOW_MINIMUM = "below_minimum"
+    EVICTED = "evicted"
+    SPILLED = "spilled"
+    REROUTED = "rerouted"
+    BACKEND_DOWN = "backend_down"
+    SYSTEM_CHANGED = "system_changed"
+    TOOLS_CHANGED = "tools_changed"
+    HISTORY_TRUNCATED = "history_truncated"
+    HISTORY_EDITED = "history_edited"
+    MODEL_CHANGED = "model_changed"
+
+
+class Miss(NamedTuple):
+    cause: Cause
+    detail: str  # one of a few values, which sets a cause's patterns apart and fills its sentence
+    tokens: int
+
+
+# The fleet's doing, whoever the caller was.
+OF_THE_FLEET = {Cause.BELOW_MINIMUM, Cause.EVICTED, Cause.REROUTED, Cause.BACKEND_DOWN}
+
+ADVICE: dict[str, str] = {
+    Cause.BELOW_MINIMUM: (
+        "Backend {detail} caches only prefixes of some length, or whole blocks, and so recomputes {tokens} "
+        "repeated tokens a call. Give the engine a smaller block size, or accept the cost."
+    ),
+    Cause.EVICTED: (
+        "Backend {detail} had dropped prefixes that it was sent before, {tokens} tokens a call. Check that "
+        "prefix caching is on, then give it more KV cache or add a replica."
+    ),
+    Cause.SPILLED: (
+        "Busy prefixes of {caller} were copied to further backends, at {tokens} tokens a copy. That is the "
+        "price of spreading them; raise --spill-rpm if one backend can take more."
+    ),
+    Cause.REROUTED: (
+        "Requests for {model} left the backend that was warm for them (route: {detail}) and recomputed "
+        "{tokens} tokens each. Use the warm policy, and add a replica if backends are overloaded."
+    ),
+    Cause.BACKEND_DOWN: (
+        "Requests for {model} recomputed {tokens} tokens each because the backend that held them went down "
+        "or restarted. Find out why, and roll engines one at a time."
+    ),
+    Cause.SYSTEM_CHANGED: (
+        "The system prompt of {caller} changes {detail}, and the {tokens} tokens after that are recomputed "
+        "on every such call. Move the changing part to the end, into the last message."
+    ),
+    Cause.TOOLS_CHANGED: (
+        "The tools of {caller} are {detail} between calls, and the {tokens} tokens after that are "
+        "recomputed each time. Send the same tools in the same order, and narrow them with tool_choice."
+    ),
+    Cause.HISTORY_TRUNCATED: (
+        "Conversations of {caller} drop their oldest messages, and the {tokens} tokens that remain are "
+        "recomputed each time. Trim rarely and in large steps, not on every turn."
+    ),
+    Cause.HISTORY_EDITED: (
+        "Conversations of {caller} rewrite an earlier message, and the {tokens} tokens after it are "
+        "recomputed each time. Leave sent messages as they are, and append what is new."
+    ),
+    Cause.MODEL_CHANGED: (
+        "Conversations of {caller} switch from {detail} to {model}, which recomputes {tokens} tokens each "
+        "time. Keep a conversation on one model."
+    ),
+}
+
+
+def advice(cause: str, detail: str, *, caller: str, model: str, tokens: int) -> str:
+    """What to change, given the tokens lost in one call. A later release may have stored the cause."""
+    sentence = ADVICE.get(cause, "{tokens} tokens a call are recomputed.")
+    return sentence.format(detail=detail, caller=caller, model=model, tokens=f"{tokens:,}")

@@ -1,0 +1,67 @@
+"""Finds the earlier prompts that a new one comes from, with no id to link them."""
+
+from collections.abc import Sequence
+
+from routing.fingerprint import BLOCK_BYTES, Piece
+from routing.misses.changes import CLOCK_BYTES
+from routing.misses.shape import Memory, Shape
+
+MEMORY_BYTES = 8 << 20
+LOOK_BACK = 32  # messages
+MOST_COUSINS = 3
+
+
+class Relatives:
+    """A prompt is filed under its last two messages, and the two before its last. Both keep through a change
+    of model, system prompt or tools, and through a sliding window."""
+
+    def __init__(self) -> None:
+        self._memory = Memory(MEMORY_BYTES)
+
+    def remember(self, shape: Shape) -> None:
+        last = len(shape.digests) - 1
+        if last > shape.first_message:
+            self._memory.file(shape, (_ending(shape, last), _ending(shape, last - 1)))
+        elif last == shape.first_message:
+            self._memory.file(shape, (_ending(shape, last),))
+
+    def by_messages(
+        self, new: Shape, pieces: Sequence[Piece], known: int
+    ) -> tuple[Shape | None, list[tuple[Shape, int]]]:
+        """A prompt that is the start of this one; and those that share later messages with it, each with the
+        count of pieces up to there. The search stops where the first `known` bytes begin."""
+        cousins: list[tuple[Shape, int]] = []
+        end = new.size
+        for at in range(len(pieces) - 1, max(new.first_message, len(pieces) - LOOK_BACK) - 1, -1):
+            if old := self._memory.get(_ending(new, at), new.tenant):
+                if old.seed == new.seed and old.digests == new.digests[: len(old.digests)]:
+                    return old, cousins
+                if len(cousins) < MOST_COUSINS and not (cousins and cousins[-1][0] is old):
+                    cousins.append((old, at + 1))
+            end -= pieces[at].size
+            if end < known:
+                break
+        return None, cousins
+
+    def by_opening(self, new: Shape) -> list[Shape]:
+        """The last prompts with some part of this one's system text or tools, whose place it now takes."""
+        marks = [new.system.head, ~new.system.tail] if new.system else []
+        if tools := new.tools:
+            marks += min(tools), max(tools)  # both keep through a reordering, and one through any single edit
+        keys = [mark ^ new.seed for mark in marks]
+        found = {id(old): old for key in keys if (old := self._memory.get(key, new.tenant))}
+        self._memory.file(new, keys)
+        return list(found.values())
+
+
+def akin(old: Shape, new: Shape) -> bool:
+    """Whether two system texts are versions of one, rather than two programs' that use the same tools."""
+    before, after = old.system, new.system
+    if before is None or after is None:
+        return before is after
+    too_short_to_tell = after.size <= BLOCK_BYTES and abs(before.size - after.size) <= CLOCK_BYTES
+    return before.head == after.head or before.tail == after.tail or too_short_to_tell
+
+
+def _ending(shape: Shape, at: int) -> int:
+    return hash((shape.tenant, shape.digests[at], shape.digests[at - 1] if at > shape.first_message else 0))
