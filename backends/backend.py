@@ -52,6 +52,7 @@ class Backend:
         self.models: dict[str, int | None] = {}  # each with its context size; kept while it is down
         self.readings: dict[int | None, Reading] = {}
         self.ranks: tuple[int, ...] = ()
+        self.system_first: set[str] = set()  # models whose template refuses a later system message
 
         self.health: Health = "down"
         self.problem = "It has not been probed yet."

@@ -23,7 +23,8 @@ class Kind(Enum):
     BACKEND_ERROR = "backend_error", 502  # it answered, with an error or with nonsense
     UNREACHABLE = "unreachable", 502  # no connection could be made
     BROKEN = "broken", 502  # the connection or the stream ended early
-    OVERLOADED = "overloaded", 503
+    OVERLOADED = "overloaded", 503  # an engine says so
+    UNAVAILABLE = "unavailable", 503  # the gateway has no backend, no room or no Redis for it
     TIMEOUT = "timeout", 504
 
     def __init__(self, label: str, status: int) -> None:

@@ -84,6 +84,8 @@ def load(args: argparse.Namespace) -> Settings:
             table[option.name], sources[option.name] = value, option.flag
         elif text := os.environ.get(option.variable, "").strip():
             table[option.name], sources[option.name] = _from_variable(option, text), option.variable
+        elif option.variable in os.environ and option.name in ("api_key", "admin_key"):
+            raise UsageError(f"{option.variable} is empty; unset it if no key is meant")
     return settings_from(table, sources)
 
 
@@ -101,7 +103,7 @@ def settings_from(table: Mapping[str, Any], sources: Mapping[str, str] = {}) -> 
     try:
         settings = msgspec.convert(reveal_all(table), Settings, strict=False)
     except msgspec.ValidationError as error:
-        raise UsageError(_explain(str(error), sources)) from None
+        raise UsageError(_explain(str(error), table, sources)) from None
     for backend in settings.backend:
         if backend.kind not in (None, *KINDS):
             raise UsageError(f"backend: the kind of {backend.name} must be one of {', '.join(KINDS)}")
@@ -147,30 +149,42 @@ def _expected(name: str, known: Collection[str]) -> str:
     return f"did you mean {near[0]}?" if near else f"expected one of {', '.join(known)}"
 
 
-def _explain(error: str, sources: Mapping[str, str]) -> str:
+def _explain(error: str, table: Mapping[str, Any], sources: Mapping[str, str]) -> str:
     """Turn msgspec's `Expected … - at $.port` into `--port: Expected …`."""
     found = re.fullmatch(r"(.*) - at (?:`key` in )?`\$\.(\w+)(.*)`", error, re.DOTALL)
     if not found:
         return error
     problem, name, rest = found.groups()
-    shape = _type_at(name, rest)
+    where, shape, value = sources.get(name, name), _field(inspect.type_info(Settings), name), table[name]
+    for field, index in re.findall(r"\.(\w+)|\[(\d+|\.\.\.)\]", rest):
+        if field:
+            where, shape, value = f"{where}.{field}", _field(shape, field), value[field]
+        elif index.isdecimal():
+            where, shape, value = f"{where}[{index}]", _bare(shape.item_type), value[int(index)]
+        else:  # msgspec does not say which entry of a table is wrong
+            shape = _bare(shape.value_type)
+            key = next(key for key, entry in value.items() if not _fits(entry, shape.cls))
+            where, value = f"{where}.{key}", value[key]
     if isinstance(shape, inspect.LiteralType):
         problem = f"Expected one of {', '.join(map(str, shape.values))}"
-    elif isinstance(shape, inspect.StructType) and (unknown := re.search(r"unknown field `(.*)`", problem)):
-        problem = f"unknown key {unknown[1]}; {_expected(unknown[1], [each.name for each in shape.fields])}"
-    return f"{sources.get(name, name)}{rest}: {problem}"
+    elif unknown := re.search(r"unknown field `(.*)`", problem):
+        problem = f"unknown key {unknown[1]}; {_expected(unknown[1], shape.cls.__struct_fields__)}"
+    return f"{where}: {problem}"
 
 
-def _type_at(name: str, rest: str) -> inspect.Type:
-    shape: Any = inspect.type_info(Settings)
-    for step in [name, *re.findall(r"\w+|\.\.\.", rest)]:
-        if isinstance(shape, inspect.StructType):
-            shape = next(field.type for field in shape.fields if field.name == step)
-        else:
-            shape = getattr(shape, "value_type", None) or shape.item_type
-        if isinstance(shape, inspect.Metadata):
-            shape = shape.type
-        if isinstance(shape, inspect.UnionType):
-            shape = shape.types[0]
-    assert isinstance(shape, inspect.Type)
-    return shape
+def _field(struct: Any, name: str) -> Any:
+    return _bare(next(field.type for field in struct.fields if field.name == name))
+
+
+def _bare(shape: Any) -> Any:
+    """Without its description, and without None as an alternative."""
+    shape = shape.type if isinstance(shape, inspect.Metadata) else shape
+    return shape.types[0] if isinstance(shape, inspect.UnionType) else shape
+
+
+def _fits(value: object, struct: type) -> bool:
+    try:
+        msgspec.convert(value, struct, strict=False)
+    except msgspec.ValidationError:
+        return False
+    return True

@@ -38,7 +38,7 @@ async def serving(settings: Settings) -> AsyncIterator[Gateway]:
         yield gw
     finally:
         gw.leaving = gw.aborting = gw.capacity.closed = True
-        gw.watchdog.abort_all(Failure(Kind.OVERLOADED, "This gateway is shutting down."))
+        gw.watchdog.abort_all(Failure(Kind.UNAVAILABLE, "This gateway is shutting down."))
         await runner.cleanup()
         for task in tasks:
             task.cancel()

@@ -101,8 +101,10 @@ class Settings(_Table, frozen=True):
     def __post_init__(self) -> None:
         self._check_backends()
         self._check_keys()
-        if self.redis is not None and urlsplit(self.redis).scheme not in ("redis", "rediss", "unix"):
-            raise ValueError("redis: expected a URL that starts with redis://, rediss:// or unix://")
+        if self.redis is not None and not _is_redis_url(self.redis):
+            raise ValueError(
+                "redis: expected a URL that starts with redis://, rediss:// or unix://, as in redis://host:6379"
+            )
         if alias := _repeated(alias for model in self.models.values() for alias in model.aliases):
             raise ValueError(f"models: the alias {alias} is given twice")
 
@@ -151,6 +153,14 @@ def is_loopback(host: str) -> bool:
         return ipaddress.ip_address(host).is_loopback
     except ValueError:
         return host == "localhost"
+
+
+def _is_redis_url(url: str) -> bool:
+    try:
+        parts = urlsplit(url)
+        return parts.scheme in ("redis", "rediss", "unix") and parts.port != 0
+    except ValueError:
+        return False
 
 
 def _repeated(values: Iterable[str]) -> str | None:

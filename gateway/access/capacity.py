@@ -31,9 +31,9 @@ class Seat:
     def __enter__(self) -> "Seat":
         capacity = self._capacity
         if capacity.closed:
-            raise Failure(Kind.OVERLOADED, "This gateway is shutting down.")
+            raise Failure(Kind.UNAVAILABLE, "This gateway is shutting down.")
         if capacity.requests >= capacity.max_requests * self._share:
-            raise Failure(Kind.OVERLOADED, "The gateway has too many requests in progress.")
+            raise Failure(Kind.UNAVAILABLE, "The gateway has too many requests in progress.")
         capacity.requests += 1
         return self
 
@@ -45,7 +45,7 @@ class Seat:
         if size > self.max_body:
             raise self.too_large()
         if capacity.bytes > capacity.max_bytes * self._share:
-            raise Failure(Kind.OVERLOADED, "The gateway has too many bytes of requests in progress.")
+            raise Failure(Kind.UNAVAILABLE, "The gateway has too many bytes of requests in progress.")
 
     def too_large(self) -> Failure:
         return Failure(Kind.TOO_LARGE, f"The request is larger than the limit of {self.max_body >> 20} MiB.")

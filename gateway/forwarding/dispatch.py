@@ -11,7 +11,7 @@ from gateway.access.keys import Caller
 from gateway.access.salt import engine_salt
 from gateway.dialects.base import Call, Rendering
 from gateway.forwarding.attempt import Attempt, StreamAttempt
-from gateway.forwarding.overflow import room_left
+from gateway.forwarding.cures import cure
 from gateway.http.reply import Reply
 from gateway.ledger.outcome import Outcome
 from gateway.state import Gateway
@@ -86,7 +86,7 @@ class Dispatch:
                 await self._wait(ticket)
             target = gw.fleet.targets.get(ticket.target)
             if target is None:
-                raise Failure(Kind.OVERLOADED, "The backend left the fleet while the request waited.")
+                raise Failure(Kind.UNAVAILABLE, "The backend left the fleet while the request waited.")
             backend = target.backend
             outcome.backend = backend.name
             self._reply.routed(backend.name, ticket.reason)
@@ -109,34 +109,40 @@ class Dispatch:
         finally:
             self._outcome.queue_seconds += time.monotonic() - began
 
-    async def _send(self, target: Target, fresh: bool = False, max_tokens: int | None = None) -> None:
-        """Sends again to the same backend once after a stale connection, and once with less output."""
+    async def _send(self, target: Target) -> None:
+        """Sends to the same backend again, once for each failure that has a cure."""
         call, reply, backend, attempts = self._call, self._reply, target.backend, self._gw.watchdog.attempts
-        kind, salt = backend.kind, call.cache_salt
-        if kind.isolates and self._gw.settings.tenants:
+        rendering, fresh = self._rendering(target), False
+        while True:
+            if reply.relay:
+                attempt: Attempt = StreamAttempt(backend, call, reply, reply.relay, self._first_token)
+            else:
+                attempt = Attempt(backend, call, reply)
+            attempts.add(attempt)
+            try:
+                await attempt.run(call.body(rendering), (*reply.trace, *target.pin.headers), fresh)
+                break
+            except Failure as error:
+                failure = error
+            finally:
+                attempts.remove(attempt)
+            if isinstance(failure, StaleConnection) and not fresh:
+                fresh = True
+            elif not self._started and (cured := await cure(failure, call, rendering, backend)):
+                rendering = cured
+            else:
+                raise failure
+            if reply.relay:
+                reply.relay.restart()
+        if not rendering.late_system:
+            backend.system_first.add(rendering.model)
+
+    def _rendering(self, target: Target) -> Rendering:
+        backend, model, salt = target.backend, self._outcome.model, self._call.cache_salt
+        if backend.kind.isolates and self._gw.settings.tenants:
             salt = engine_salt(self._caller.tenant, salt)
-        body = call.body(
-            Rendering(self._outcome.model, kind.reasoning_field, salt, max_tokens, target.pin.fields)
-        )
-        if reply.relay:
-            attempt: Attempt = StreamAttempt(backend, call, reply, reply.relay, self._first_token)
-        else:
-            attempt = Attempt(backend, call, reply)
-        attempts.add(attempt)
-        try:
-            return await attempt.run(body, (*reply.trace, *target.pin.headers), fresh)
-        except Failure as error:
-            failure = error
-        finally:
-            attempts.remove(attempt)
-        if isinstance(failure, StaleConnection) and not fresh:
-            return await self._send(target, True, max_tokens)
-        if failure.kind is Kind.CONTEXT_OVERFLOW and max_tokens is None and not self._started:
-            if room := await room_left(failure, call, body, backend, self._outcome.model):
-                if reply.relay:
-                    reply.relay.restart()
-                return await self._send(target, fresh, room)
-        raise failure
+        late_system = model not in backend.system_first
+        return Rendering(model, backend.kind.reasoning_field, salt, None, target.pin.fields, late_system)
 
     def _first_token(self) -> None:
         self._started = True
@@ -145,4 +151,4 @@ class Dispatch:
 
 
 def _unavailable(failure: Failure) -> Failure:
-    return Failure(Kind.OVERLOADED, f"No backend is available. {failure.message}")
+    return Failure(Kind.UNAVAILABLE, f"No backend is available. {failure.message}")

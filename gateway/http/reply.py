@@ -52,7 +52,7 @@ class Reply:
             await self.open()
             self.write(self.relay.fail(failure))
             return
-        if failure.kind in (Kind.OVERLOADED, Kind.RATE_LIMITED):
+        if failure.kind in (Kind.OVERLOADED, Kind.UNAVAILABLE, Kind.RATE_LIMITED):
             self.headers["Retry-After"] = str(math.ceil(failure.retry_after or 1))
         status, body = self.dialect.error(failure, self.id)
         self.headers["Content-Type"] = "application/json"

@@ -33,7 +33,8 @@ async def count(gw: Gateway, http: web.BaseRequest, reply: Reply, _: str | None)
             await gw.conversations.prepare(call, caller.tenant)
 
         def render(model: str, backend: Backend) -> Request:
-            return _decode(call.body(Rendering(model, backend.kind.reasoning_field)))
+            late_system = model not in backend.system_first
+            return _decode(call.body(Rendering(model, backend.kind.reasoning_field, late_system=late_system)))
 
         tokens = await _tokenize(gw, caller, call.model, render, reply)
     dialect = messages if reply.dialect is messages.COUNT else responses

@@ -1,0 +1,1 @@
+"""Tests a config against the live backends and Redis, for `warmgate check`."""
