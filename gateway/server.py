@@ -33,8 +33,8 @@ async def serving(settings: Settings) -> AsyncIterator[Gateway]:
     tasks: list[asyncio.Task[None]] = []
     try:
         await asyncio.gather(gw.scheduler.start(), gw.drains.start(), gw.shared_limits.start())
-        tasks = [asyncio.create_task(_keep_running(service)) for service in gw.services]
         gw.url = await _listen(runner, settings.host, settings.port)
+        tasks = [asyncio.create_task(_keep_running(service)) for service in gw.services]
         yield gw
     finally:
         gw.leaving = gw.aborting = gw.capacity.closed = True

@@ -11,6 +11,9 @@ import subprocess
 import sys
 import tempfile
 import time
+from pathlib import Path
+
+import redis
 
 WARMGATE = [sys.executable, "-m", "gateway"]
 
@@ -85,6 +88,13 @@ class RedisServer(Process):
         super().__init__([binary, "--bind", "127.0.0.1", "--port", port, "--save", "", *flags], port)
         self.command += ["--dir", self.folder.name]
         self.url = f"redis://127.0.0.1:{port}"
+
+    def dump(self):
+        """All that it holds, uncompressed."""
+        with redis.from_url(self.url) as client:
+            client.config_set("rdbcompression", "no")
+            client.save()
+        return Path(self.folder.name, "dump.rdb").read_bytes()
 
 
 def warmgate(command, *flags, **popen):

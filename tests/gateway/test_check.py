@@ -1,0 +1,68 @@
+"""`warmgate check`."""
+
+import asyncio
+import json
+
+import pytest
+
+from gateway.cli import main
+from tests.support.processes import RedisServer, free_port
+from tests.support.scripted import says
+
+TENANTS = "".join(f'[tenants.{name}.keys.app]\nkey = "{name}"\n' for name in "ab")
+
+
+@pytest.fixture
+def check(capsys):
+    async def run(*flags):
+        status = await asyncio.to_thread(main, ["check", *map(str, flags)])
+        return status, capsys.readouterr().out
+
+    return run
+
+
+def caches_whatever_the_salt():
+    seen = set()
+
+    async def script(http, body):
+        prompt = json.dumps(body["messages"])
+        details = {"cached_tokens": 490 if prompt in seen else 3}
+        seen.add(prompt)
+        return await says(usage={"prompt_tokens": 500, "prompt_tokens_details": details})(http, body)
+
+    return script
+
+
+@pytest.mark.parametrize("profile", ["vllm", "sambastack", "shannon", "azure"])
+async def test_a_sound_set_up_passes(rig, check, redis_server, profile):
+    engine = await rig.engine(profile=profile, context_tokens=32_768)
+    status, report = await check("--backend", engine.url, "--redis", redis_server.url)
+    assert status == 0, report
+    for fact in ("model m, context 32,768", "tokens cached", "reachable and writable", "No problems"):
+        assert fact in report
+
+
+@pytest.mark.parametrize(
+    ("owner", "flag"), [("vllm", "--enable-prompt-tokens-details"), ("sglang", "--enable-cache-report")]
+)
+async def test_an_engine_that_reports_no_cached_tokens_is_told_its_flag(rig, check, owner, flag):
+    backend = await rig.backend(says(usage={"prompt_tokens": 500, "completion_tokens": 1}), owned_by=owner)
+    status, report = await check("--backend", backend.url)
+    assert status == 1 and f"kind {owner}" in report and flag in report
+
+
+@pytest.mark.parametrize("owner", ["vllm", "llamacpp"])
+async def test_an_ignored_salt_is_a_problem_once_there_are_tenants(rig, check, tmp_path, owner):
+    backend = await rig.backend(caches_whatever_the_salt(), owned_by=owner)
+    (tmp_path / "w.toml").write_text(TENANTS)
+    for flags, expected in (([], 0), (["--config", tmp_path / "w.toml"], 1)):
+        status, report = await check("--backend", backend.url, *flags)
+        assert status == expected and "cache_salt does not isolate" in report
+
+
+async def test_what_cannot_be_reached_is_a_problem(check):
+    with RedisServer("--requirepass", "right") as server:
+        redis = server.url.replace("//", "//:PRIVATE@")
+        status, report = await check("--backend", f"u:PRIVATE@127.0.0.1:{free_port()}", "--redis", redis)
+    assert status == 1 and "refused" in report and "password" in report and "2 problems" in report
+    assert "PRIVATE" not in report
