@@ -19,16 +19,12 @@ class Query(NamedTuple):
     end: int | None
     pages: list[str]
     by: Labels
+    table: str  # the one that has all those labels
     step: Step
     points: range  # the start of each period in the series
 
     def includes(self, minute: int) -> bool:
         return (self.start is None or self.start <= minute) and (self.end is None or minute < self.end)
-
-    @property
-    def table(self) -> str | None:
-        """The one that has all the labels in `by`."""
-        return next((name for name in ("callers", "backends") if {*self.by} <= {*LABELS[name]}), None)
 
     def names(self) -> list[str]:
         return [OPEN, *self.pages, *(summary_name(self.step, start) for start in self.points)]
@@ -50,10 +46,10 @@ def read_query(asked: Mapping[str, str], now: float) -> Query:
 
     step, points = _series(asked.get("step"), None if all_time else first, min(last, int(now) + 1), now)
     by = tuple(dict.fromkeys(name.strip() for name in asked.get("by", "").split(",") if name.strip()))
-    query = Query(None if all_time else first, None if end is None else last, pages, by, step, points)
-    if query.table is None:
+    table = next((name for name in ("callers", "backends") if {*by} <= {*LABELS[name]}), None)
+    if table is None:
         raise _bad("by", "takes any of tenant, key, model and dialect, or else backend and model")
-    return query
+    return Query(None if all_time else first, None if end is None else last, pages, by, table, step, points)
 
 
 def _series(name: str | None, start: int | None, end: int, now: float) -> tuple[Step, range]:

@@ -42,18 +42,18 @@ async def report(
     body: Figures = {
         "from": _date(query.start),
         "to": _date(query.end),
+        "by": query.by,
         "gateways": len(gateways),
         "held": sum(each.held for each in gateways),
         "total": figures(total) | _percentiles(totals) | {"kv_hit_rate": _kv_hit_rate(fleet)},
-        "misses": misses_by_cause(page, total),
+        "misses": _misses(page, total),
         "patterns": _patterns(page),
         "errors": {kind: count for (kind,), (count,) in sorted(grouped(page, "errors", ("kind",)).items())},
         "backends": _backends(page, gateways, fleet),
     }
     for name, by in BREAKDOWNS.items():
         body[name] = await _breakdown(page, "callers", by)
-    if query.by and query.table:
-        body["groups"] = await _breakdown(page, query.table, query.by)
+    body["groups"] = await _breakdown(page, query.table, query.by) if query.by else []
     body["hot_keys"] = merged(each.hot_keys for each in gateways)
     points = [
         {"time": _date(start)} | point(_counts(sums)) | _percentiles(sums)
@@ -83,7 +83,7 @@ async def _add_up(query: Query, books: Sequence[Mapping[str, bytes]]) -> tuple[P
     return whole, series
 
 
-def misses_by_cause(page: Page, total: Counts) -> dict[str, int]:
+def _misses(page: Page, total: Counts) -> dict[str, int]:
     """They add up to the prompt tokens less the cached ones."""
     misses = {cause.value: 0 for cause in Cause}
     misses |= {cause: tokens for (cause,), (_, tokens) in grouped(page, "misses", ("cause",)).items()}

@@ -87,10 +87,8 @@ def kept_of_system(before: Piece, after: Piece, start: int) -> int:
     if before.tail == after.tail:
         growth = abs(after.size - before.size)
         if not growth:
-            small_edit = same.count(False) <= 2 and (
-                getattr(before, "half", 0) == getattr(after, "half", 0) or 2 * rest <= after.size
-            )
-        elif getattr(before, "half", 0) == getattr(after, "half", 0):
+            small_edit = same.count(False) <= 2 and (before.half == after.half or 2 * rest <= after.size)
+        elif before.half == after.half:
             # Text that has moved changes every later block; only hashes taken from the end vouch for it.
             small_edit = growth <= after.size // 4
         else:

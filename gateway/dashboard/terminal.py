@@ -1,0 +1,153 @@
+"""The dashboard's figures as text, for `warmgate stats`."""
+
+from collections.abc import Callable, Mapping, Sequence
+from decimal import Decimal
+from typing import Any
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+
+Row = Mapping[str, Any]
+Column = tuple[str, Callable[[Row], str]]
+
+MOST_LISTED = 5
+PIPE_WIDTH = 140
+
+
+def show(stats: Row) -> None:
+    console = Console(markup=False, highlight=False, emoji=False)
+    if not console.is_terminal:
+        console.width = max(console.width, PIPE_WIDTH)
+    total = stats["total"]
+    span = f"{stats['from']} to {stats['to'] or 'now'}" if stats["from"] else "All time"
+    console.print(f"{span}, through {stats['gateways']} running gateway(s)", style="dim")
+    if total["requests"] or total["errors"]:
+        console.print(_totals(total, stats["priced"]))
+    else:
+        console.print("No requests.")
+
+    usage = [*USAGE, *(MONEY if stats["priced"] else ())]
+    if stats["by"]:
+        _section(console, "Usage", stats["by"], usage, stats["groups"])
+        return
+    _section(console, "Backends", ["backend", "state"], BACKENDS, stats["backends"])
+    for backend in stats["backends"]:
+        if backend["advice"]:
+            console.print(_printable(f"{backend['backend']}: {backend['advice']}"), style="yellow")
+    _section(console, "Models", ["model"], usage, [row for row in stats["models"] if row["model"]])
+    _section(console, "API keys", ["tenant", "key"], usage, [row for row in stats["keys"] if row["key"]])
+    hot = [{**row, "key": row["cache_key"] or f"prefix {row['id'][:8]}"} for row in stats["hot_keys"]]
+    _section(console, "Hot routing keys, last minute", ["key", "model"], HOT_KEYS, hot[:MOST_LISTED])
+    _misses(console, stats)
+
+
+def _totals(total: Row, priced: bool) -> Table:
+    first_token = [_seconds(total[f"first_token_{name}_seconds"]) for name in ("p50", "p95")]
+    tokens = [f"{total[f'{name}_tokens']:,} {name}" for name in ("prompt", "cached", "written", "output")]
+    table = Table.grid(padding=(0, 2))
+    table.add_column(style="bold")
+    table.add_row("Requests", f"{total['requests']:,}, and {total['errors']:,} errors")
+    table.add_row("Tokens", ", ".join(tokens))
+    rates = _hit_rate(total), _percent(total["kv_hit_rate"]), _percent(total["effective_hit_rate"])
+    table.add_row("Hit rate", "{} (engines' own {}, effective {})".format(*rates))
+    table.add_row("First token", "median {}, p95 {}".format(*first_token))
+    table.add_row("Queue wait", f"mean {_seconds(total['queue_mean_seconds'])}")
+    if priced:
+        money = [_dollars(total[f"{name}_usd"]) for name in ("cost", "uncached_cost", "net_saving")]
+        table.add_row("Cost", "{}, against {} uncached: {} saved".format(*money))
+    if total["written_tokens"]:
+        ratios = [_decimal(total[f"{name}_ratio"]) for name in ("write_to_hit", "break_even")]
+        table.add_row("Writes", "write-to-hit {}, break-even {}".format(*ratios))
+    return table
+
+
+def _misses(console: Console, stats: Row) -> None:
+    whole = sum(stats["misses"].values())
+    ranked = sorted(stats["misses"].items(), key=lambda miss: -miss[1])
+    rows = [{"cause": cause, "tokens": tokens} for cause, tokens in ranked if tokens]
+    columns = [_count("Tokens", "tokens"), ("Share", lambda row: _percent(row["tokens"] / whole))]
+    _section(console, "Why the cache missed", ["cause"], columns, rows)
+    if stats["patterns"]:
+        console.print("\nWhat to change", style="bold")
+        advice = Table.grid(padding=(0, 1))
+        for rank, pattern in enumerate(stats["patterns"][:MOST_LISTED], 1):
+            advice.add_row(
+                f"{rank}.", _printable(f"{pattern['advice']} ({pattern['tokens']:,} tokens in all)")
+            )
+        console.print(advice)
+
+
+def _section(
+    console: Console, title: str, labels: Sequence[str], columns: Sequence[Column], rows: Sequence[Row]
+) -> None:
+    if not rows:
+        return
+    table = Table(
+        box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 1, 0, 0), header_style="dim"
+    )
+    for label in labels:
+        table.add_column(label.capitalize(), overflow="fold")
+    for heading, _ in columns:
+        table.add_column(heading, justify="right", no_wrap=True)
+    for row in rows:
+        table.add_row(
+            *(_printable(row[label]) or "-" for label in labels), *(cell(row) for _, cell in columns)
+        )
+    console.print(f"\n{title}", style="bold")
+    console.print(table)
+
+
+def _printable(text: str) -> str:
+    """A caller's text must not drive the terminal."""
+    return "".join(character if character.isprintable() else "?" for character in text)
+
+
+def _percent(share: Decimal | float | None) -> str:
+    return "-" if share is None else f"{share:.1%}"
+
+
+def _decimal(value: Decimal | None) -> str:
+    return "-" if value is None else f"{value:.2f}"
+
+
+def _hit_rate(row: Row) -> str:
+    return "not reported" if row["hit_rate"] is None and row["prompt_tokens"] else _percent(row["hit_rate"])
+
+
+def _seconds(value: Decimal | None) -> str:
+    return "-" if value is None else f"{value * 1000:.0f} ms" if value < 1 else f"{value:.2f} s"
+
+
+def _dollars(value: Decimal | int) -> str:
+    size = abs(Decimal(value))
+    return f"{'-' if value < 0 else ''}${size:,.{4 if 0 < size < 1 else 2}f}"
+
+
+def _count(heading: str, field: str) -> Column:
+    return heading, lambda row: "-" if row[field] is None else f"{row[field]:,}"
+
+
+USAGE: list[Column] = [
+    _count("Requests", "requests"),
+    _count("Prompt", "prompt_tokens"),
+    _count("Output", "output_tokens"),
+    ("Hit rate", _hit_rate),
+]
+MONEY: list[Column] = [
+    ("Cost", lambda row: _dollars(row["cost_usd"])),
+    ("Saved", lambda row: _dollars(row["net_saving_usd"])),
+]
+BACKENDS: list[Column] = [
+    _count("Open", "in_flight"),
+    ("KV use", lambda row: _percent(row["kv_usage"])),
+    _count("Requests", "requests"),
+    ("Hit rate", _hit_rate),
+    ("KV hits", lambda row: _percent(row["kv_hit_rate"])),
+    ("1st token", lambda row: _seconds(row["first_token_p50_seconds"])),
+]
+HOT_KEYS: list[Column] = [
+    _count("Requests", "rate"),
+    _count("Spilled", "spilled"),
+    ("Backends", lambda row: str(len(row["backends"]))),
+]

@@ -1,0 +1,165 @@
+"""What the ledger costs: per request, for a million distinct keys, and to report on 90 days.
+
+python -m tests.benchmarks.statistics [request] [keys] [history]
+"""
+
+import asyncio
+import itertools
+import random
+import sys
+import time
+from decimal import Decimal
+from pathlib import Path
+
+import uvloop
+
+from backends.wire.usage import Usage
+from gateway.ledger.outcome import Outcome
+from gateway.ledger.prices import Price
+from gateway.shared.link import Link
+from routing.fingerprint import Part, fingerprint, piece
+from routing.ticket import Reason, Ticket
+from tests.gateway.ledger.books import Clock, new_ledger, outcome
+from tests.support.processes import RedisServer
+
+PRICES = {model: Price(Decimal(3), output=Decimal(15)) for model in "mn"}
+BACKENDS, KEYS, GATEWAYS = 16, 50, 2
+
+
+def message(seed, size=1000):
+    return piece(Part.MESSAGE, random.Random(seed).randbytes(size))
+
+
+def served(pieces, known, next_turn=False):
+    prompt = fingerprint(pieces, "m")
+    backend = f"b{prompt.key % 8}"
+    ticket = Ticket(backend, Reason.HOME, known=known, known_here=known, next_turn=next_turn)
+    usage = Usage(prompt.size // 4, 200, known // 4, reported=True)
+    return Outcome("req", "chat", "", "", "m", backend, prompt, ticket, usage, True, seconds=0.2)
+
+
+def questions():
+    system = piece(Part.SYSTEM, b"x" * 600)
+    for n in itertools.count():
+        yield served([system, message(n, 300)], 600)
+
+
+def agent_turns():
+    opening = [piece(Part.SYSTEM, b"x" * 12_000), *(piece(Part.TOOL, b"%d" % n * 800) for n in range(20))]
+    for conversation in itertools.count():
+        pieces = opening + [message(f"{conversation} {n}") for n in range(101)]
+        for turn in range(20):
+            known = sum(each.size for each in pieces)
+            pieces = [*pieces, *(message(f"{conversation} {turn} {role}") for role in "au")]
+            yield served(pieces, known, next_turn=True)
+
+
+def clocks():
+    for n in itertools.count():
+        yield served([piece(Part.SYSTEM, b"%d" % n + b"x" * 8000), message(n, 300)], 0)
+
+
+async def request():
+    for name, source in (
+        ("1 KB question", questions),
+        ("140-piece turn", agent_turns),
+        ("a clock at the top", clocks),
+    ):
+        ledger, outcomes, rounds = new_ledger(prices=PRICES), source(), []
+        for _ in range(15):
+            batch = list(itertools.islice(outcomes, 2000))
+            began = time.process_time()
+            for each in batch:
+                ledger.record(each)
+            ledger._collect()
+            rounds.append((time.process_time() - began) / len(batch))
+        print(f"{name:20} {1e6 * sorted(rounds)[len(rounds) // 2]:5.1f} µs a request")
+
+
+async def keys():
+    with RedisServer() as server:
+        link = Link(server.url)
+        ledger = new_ledger(link, PRICES)
+        for n in range(1, 1_000_001):
+            ledger.record(outcome(turns=[f"prompt {n}"], cache_key=f"key {n}", reply_id=f"resp_{n}"))
+            if n % 5000 == 0:
+                await ledger._shared.publish()
+            if n in (10_000, 100_000, 1_000_000):
+                series = sum(not line.startswith(b"#") for line in ledger.metrics().splitlines())
+                print(
+                    f"{n:9,} keys: {resident_mib():.0f} MiB resident, {await stored_bytes(link):,} bytes in Redis, {series} series"
+                )
+        await link.close()
+
+
+async def history():
+    """Every key and backend is busy in every hour of 90 days, and in every minute of the last."""
+    with RedisServer() as server:
+        clock, now = Clock(), time.time()
+        links = [Link(server.url) for _ in range(GATEWAYS)]
+        ledgers = [new_ledger(link, PRICES, clock=clock) for link in links]
+        dice, before = random.Random(1), resident_mib()
+        for ago in itertools.chain(range(90 * 86_400, 86_400, -3600), range(86_400, -1, -60)):
+            clock.now = now - ago
+            for ledger, key in itertools.product(ledgers, range(KEYS)):
+                tokens = dice.randrange(1000, 10**7)
+                labels = {"key": f"key-{key}", "model": "mn"[key % 2], "backend": f"pod-{key % BACKENDS}"}
+                ledger.record(
+                    outcome(tokens, dice.randrange(tokens), first_token_seconds=dice.random(), **labels)
+                )
+            for ledger in ledgers:
+                ledger._collect()
+        for ledger in ledgers:
+            await ledger._shared.publish()
+        print(
+            f"{GATEWAYS} gateways, {KEYS} keys, {BACKENDS} backends: {await stored_bytes(links[0]) / 2**20:.0f} MiB in Redis,",
+            end=" ",
+        )
+        print(f"{(resident_mib() - before) / GATEWAYS:.0f} MiB in each gateway")
+
+        ledger = ledgers[0]
+        for query in (
+            {},
+            {"from": "1h"},
+            {"from": "24h", "step": "minute"},
+            {"from": "30d", "by": "tenant,key,model"},
+            {"from": "90d"},
+            {"from": "90d", "step": "hour"},
+        ):
+            await timed(f"/stats {query}", ledger.stats(query))
+
+        async def metrics():
+            ledger.metrics()
+
+        await timed("/metrics", metrics())
+        await timed("a publication", ledger._shared.publish())
+        await links[0].client.flushall()
+        await timed("refilling an emptied Redis", ledger._shared.publish())
+        await timed("shutdown, into an empty archive", ledgers[1].close())
+        await timed("finishing the move", ledger._shared.tidy())
+        for link in links:
+            await link.close()
+
+
+async def timed(name, work):
+    """How long it takes, and the longest that any stream would have waited meanwhile."""
+    task, stall = asyncio.ensure_future(work), 0
+    began = last = time.perf_counter()
+    while not task.done():
+        await asyncio.sleep(0)
+        stall, last = max(stall, time.perf_counter() - last), time.perf_counter()
+    await task
+    print(f"{name:58} {1e3 * (last - began):7.1f} ms, longest stall {1e3 * stall:5.1f} ms")
+
+
+def resident_mib():
+    return int(Path("/proc/self/statm").read_text().split()[1]) * 4096 / 2**20
+
+
+async def stored_bytes(link):
+    return sum([await link.client.memory_usage(key, samples=0) for key in await link.client.keys()])
+
+
+if __name__ == "__main__":
+    for name in sys.argv[1:] or ("request", "keys", "history"):
+        uvloop.run({"request": request, "keys": keys, "history": history}[name]())
