@@ -2,7 +2,6 @@
 
 import argparse
 import asyncio
-import signal
 from collections.abc import Callable
 
 import uvloop
@@ -12,6 +11,7 @@ from backends.simulated.engine import Options
 from backends.simulated.profiles import PROFILES
 from backends.simulated.server import running
 from gateway.commands import UsageError
+from gateway.commands.stopping import until_stopped
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -50,16 +50,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def main(args: argparse.Namespace) -> int:
     try:
-        uvloop.run(_serve(args))
+        uvloop.run(until_stopped(_serve(args)))
     except (OSError, OverflowError) as error:
         raise UsageError(f"cannot listen on {args.host}:{args.port}: {error}") from None
     return 0
 
 
 async def _serve(args: argparse.Namespace) -> None:
-    stop = asyncio.Event()
-    for number in (signal.SIGINT, signal.SIGTERM):
-        asyncio.get_running_loop().add_signal_handler(number, stop.set)
     async with running(
         args.host,
         args.port,
@@ -71,7 +68,7 @@ async def _serve(args: argparse.Namespace) -> None:
         speed=args.speed,
     ) as engine:
         print(f"Simulated {args.profile} engine serving '{args.model}' at {engine.url}", flush=True)
-        await stop.wait()
+        await asyncio.Future()
 
 
 def _positive(convert: Callable[[str], float]) -> Callable[[str], float]:

@@ -1,0 +1,1 @@
+"""Simulated engines, gateways and callers in one process, for `warmgate demo`."""
