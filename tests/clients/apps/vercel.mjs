@@ -1,0 +1,24 @@
+// A tool loop in the Vercel AI SDK. Usage: vercel.mjs chat|responses|messages
+import { createAnthropic } from "@ai-sdk/anthropic";
+import { openai } from "@ai-sdk/openai";
+import { stepCountIs, streamText, tool } from "ai";
+import { z } from "zod";
+
+const anthropic = createAnthropic({ baseURL: `${process.env.ANTHROPIC_BASE_URL}/v1` });
+const providers = { chat: openai.chat, responses: openai.responses, messages: anthropic };
+
+const result = streamText({
+  model: providers[process.argv[2]]("sim"),
+  instructions: "Be brief. ".repeat(200),
+  prompt: "What is the weather like?",
+  tools: {
+    get_weather: tool({
+      description: "Today's weather in a city.",
+      inputSchema: z.object({ city: z.string() }),
+      execute: async ({ city }) => `Rain in ${city}`,
+    }),
+  },
+  stopWhen: stepCountIs(10),
+});
+console.log(await result.text);
+console.log(`cached: ${(await result.totalUsage).inputTokenDetails.cacheReadTokens}`);

@@ -1,0 +1,57 @@
+"""Install warmgate as a user would, away from the checkout."""
+
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+from tests.support.processes import Process, free_port
+
+CHECKOUT = Path(__file__).parents[2]
+UV = [sys.executable, "-m", "uv", "--quiet"]
+
+
+def run(*command, **options):
+    done = subprocess.run(command, capture_output=True, text=True, timeout=600, **options)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+def copy_project(folder):
+    """The files that a release is made from, uncommitted changes included."""
+    ignored = shutil.ignore_patterns("__pycache__")
+    for package in ("backends", "gateway", "routing"):
+        shutil.copytree(CHECKOUT / package, folder / package, ignore=ignored)
+    for name in ("pyproject.toml", "README.md", ".gitignore"):
+        shutil.copy(CHECKOUT / name, folder)
+    return folder
+
+
+class Installation:
+    def __init__(self, folder, requirement):
+        self.folder = folder
+        self.executable = folder / "venv/bin/warmgate"
+        run(*UV, "venv", "--python", sys.executable, "venv", cwd=folder)
+        run(*UV, "pip", "install", "--python", "venv", requirement, cwd=folder)
+
+    def process(self, command, *flags):
+        """`warmgate serve` or `warmgate engine`, on a free port, with no way back to the checkout."""
+        port = free_port()
+        words = [self.executable, command, "--port", port, *flags]
+        return Process(words, port, cwd=self.folder, env={"PATH": os.defpath})
+
+
+def from_wheel(folder):
+    run(*UV, "build", "--out-dir", folder / "dist", copy_project(folder / "source"))
+    [wheel] = (folder / "dist").glob("*.whl")
+    return Installation(folder, wheel)
+
+
+def from_git(folder):
+    source = copy_project(folder / "source")
+    git = ["git", "-C", source, "-c", "user.name=Test", "-c", "user.email=test@example.com"]
+    isolated = {"PATH": os.environ["PATH"], "HOME": str(folder)}
+    for step in (["init"], ["add", "."], ["commit", "--message", "Snapshot"]):
+        run(*git, *step, env=isolated)
+    return Installation(folder, f"git+{source.as_uri()}")
