@@ -19,7 +19,7 @@ from gateway.state import Gateway, Service
 log = logging.getLogger("warmgate.server")
 
 BACKLOG = 4096
-LAST_WORDS_SECONDS = 1.0  # for what has been written to reach the callers
+LAST_WORDS_SECONDS = 5.0  # for what has been written to reach the callers
 
 
 @contextlib.asynccontextmanager

@@ -1,5 +1,6 @@
 """Whatever Redis does, requests go on and the counts catch up."""
 
+import asyncio
 import contextlib
 import shutil
 import signal
@@ -8,6 +9,7 @@ import pytest
 import redis
 import trustme
 
+from gateway.shared.link import Link
 from tests.support.processes import RedisServer, eventually, free_port
 
 
@@ -86,3 +88,14 @@ async def test_fleets_with_their_own_prefixes_share_a_server(rig, redis_server):
     await agree_on(rig, gateways[1:], 0)
     with redis.from_url(redis_server.url) as client:
         assert {key[:2] for key in client.scan_iter()} <= {b"a:", b"b:"}
+
+
+async def test_background_work_stops_wherever_its_cancellation_lands(redis_server):
+    link = Link(redis_server.url)
+    for turns in range(60):
+        task = asyncio.create_task(link.repeat(link.client.ping, 0))
+        for _ in range(turns):
+            await asyncio.sleep(0)
+        task.cancel()
+        await eventually(task.cancelled)
+    await link.close()

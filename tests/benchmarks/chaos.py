@@ -1,0 +1,160 @@
+"""Traffic through two gateways while engines are killed, Redis is frozen and restarted, and gateways roll.
+
+    python -m tests.benchmarks.chaos [--requests 100000]
+
+Exits 1 if a request fails before it has begun to stream, hangs, or looks finished though cut, or if /stats
+differs from the usage that callers received.
+"""
+
+import argparse
+import asyncio
+import contextlib
+import json
+import random
+import signal
+import time
+from collections import Counter
+
+import aiohttp
+import uvloop
+
+from tests.benchmarks.harness import backend_flags, client, resident_mib, wait_until_healthy
+from tests.support.processes import RedisServer, warmgate
+from tests.support.rig import PATHS, request
+
+CALLERS = 48
+WORDS = ["cache", "prefix", "engine", "token", "replica", "stream", "block", "route", "warm", "cold"]
+
+
+def usage_of(dialect, streamed, raw):
+    """(prompt, cached, output) of a whole reply, or None for one that reports an error."""
+    if streamed:
+        lines = [line[6:] for line in raw.splitlines() if line.startswith(b"data: {")]
+        events = [json.loads(line) for line in lines[-2:]]
+        if any("error" in event for event in events):
+            return None
+        # A stream with neither an error nor usage would be a cut that looks finished: let that raise.
+        reply = next(
+            event.get("response", event) for event in events if "usage" in event.get("response", event)
+        )
+    else:
+        reply = json.loads(raw)
+    usage = reply["usage"]
+    if dialect == "messages":
+        cached = usage["cache_read_input_tokens"]
+        return usage["input_tokens"] + cached, cached, usage["output_tokens"]
+    given, made = ("prompt", "completion") if dialect == "chat" else ("input", "output")
+    return (
+        usage[f"{given}_tokens"],
+        usage[f"{given}_tokens_details"]["cached_tokens"],
+        usage[f"{made}_tokens"],
+    )
+
+
+class Run:
+    def __init__(self, requests, engines, redis, gateways):
+        self.requests, self.engines, self.redis, self.gateways = requests, engines, redis, gateways
+        self.serving = list(gateways)  # as a balancer sees them
+        self.sent, self.ends, self.usage, self.faults = 0, Counter(), Counter(), Counter()
+        self.memory = {}
+
+    async def converse(self, http, draw):
+        while True:
+            turns, system = [], f"You are assistant {draw.randrange(20)}. " * 60
+            for _ in range(draw.randint(1, 6)):
+                if self.sent >= self.requests:
+                    return
+                self.sent += 1
+                if self.sent % (self.requests // 10) == 0:
+                    self.memory[self.sent] = round(resident_mib(self.gateways[0]))
+                turns.append(" ".join(draw.choices(WORDS, k=draw.randint(20, 600))))
+                self.ends[await self.ask(http, draw, turns, system)] += 1
+                turns.append("Go on.")
+
+    async def ask(self, http, draw, turns, system):
+        dialect, streamed = draw.choice(list(PATHS)), draw.random() < 0.5
+        body = request(dialect, turns, system=system, model="sim", stream=streamed)
+        try:
+            async with http.post(draw.choice(self.serving).url + PATHS[dialect], json=body) as reply:
+                raw = await reply.read()
+        except TimeoutError:
+            return "hung"
+        except aiohttp.ClientError as error:
+            return f"failed: {type(error).__name__}"
+        if reply.status != 200:
+            return f"failed: {reply.status} {raw[:120]}"
+        usage = usage_of(dialect, streamed, raw)
+        if usage is None:
+            return "cut, with an error event"
+        self.usage.update(dict(zip(("prompt_tokens", "cached_tokens", "output_tokens"), usage, strict=True)))
+        self.usage["requests"] += 1
+        return "answered"
+
+    async def restart(self, process, how, down):
+        await asyncio.to_thread(process.stop, how)
+        await asyncio.sleep(down)
+        await asyncio.to_thread(process.start)
+
+    async def kill_engine(self):
+        await self.restart(random.choice(self.engines), signal.SIGKILL, 1)
+
+    async def freeze_redis(self):
+        with self.redis.frozen():
+            await asyncio.sleep(6)
+
+    async def restart_redis(self):
+        await self.restart(self.redis, signal.SIGKILL, 2)
+
+    async def roll_gateway(self):
+        """Always the second, so that the first shows memory over the whole run."""
+        gateway = self.serving.pop()
+        await self.restart(gateway, signal.SIGTERM, 0)
+        self.serving.append(await asyncio.to_thread(wait_until_healthy, gateway))
+
+    async def disturb(self, *faults):
+        while self.sent < self.requests:
+            for fault in faults:
+                await asyncio.sleep(2)
+                await fault()
+                self.faults[fault.__name__] += 1
+
+    async def run(self):
+        async with client() as http:
+            began = time.monotonic()
+            await asyncio.gather(
+                *(self.converse(http, random.Random(n)) for n in range(CALLERS)),
+                self.disturb(self.kill_engine),
+                self.disturb(self.freeze_redis, self.restart_redis),
+                self.disturb(self.roll_gateway),
+            )
+            print(f"{self.sent} requests in {time.monotonic() - began:.0f} s; faults {dict(self.faults)}")
+            await asyncio.sleep(3)
+            pages = [await (await http.get(gateway.url + "/stats")).json() for gateway in self.gateways]
+        totals = [{name: page["total"][name] for name in self.usage} for page in pages]
+        print("ends", dict(self.ends))
+        print("callers received", dict(self.usage))
+        print("/stats", *totals)
+        print("resident MiB by requests sent", self.memory)
+        sound = set(self.ends) <= {"answered", "cut, with an error event"}
+        return sound and all(total == dict(self.usage) for total in totals)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--requests", type=int, default=100_000)
+    requests = parser.parse_args().requests
+    with contextlib.ExitStack() as stack:
+        engines = [stack.enter_context(warmgate("engine", "--speed", "300")) for _ in range(4)]
+        redis = stack.enter_context(RedisServer("--appendonly", "yes"))
+        # Small bounds, so that the index and the store are full after the first tenth of the run.
+        flags = ["--redis", redis.url, "--index-blocks", "20000", "--store-mb", "8"]
+        flags += backend_flags(engine.url for engine in engines)
+        gateways = [wait_until_healthy(stack.enter_context(warmgate("serve", *flags))) for _ in range(2)]
+        passed = uvloop.run(Run(requests, engines, redis, gateways).run())
+        crashes = [line for each in gateways for line in each.output.splitlines() if "crashed" in line]
+        print(*crashes[:10], "passed" if passed and not crashes else "FAILED", sep="\n")
+    return int(bool(crashes) or not passed)
+
+
+if __name__ == "__main__":
+    raise SystemExit(main())

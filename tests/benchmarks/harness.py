@@ -1,0 +1,112 @@
+"""What the benchmarks of real processes share. They read /proc, so they need Linux."""
+
+import asyncio
+import contextlib
+import json
+import multiprocessing
+import os
+import resource
+import statistics
+import time
+import urllib.request
+from pathlib import Path
+
+import aiohttp
+import uvloop
+from aiohttp import web
+
+from tests.support.processes import free_port
+from tests.support.scripted import ENDING, USAGE, Backend, chunk, open_stream
+
+JSON = {"Content-Type": "application/json"}
+MESSAGE = {"index": 0, "message": {"role": "assistant", "content": "word " * 150}, "finish_reason": "stop"}
+REPLY = {
+    "id": "c",
+    "object": "chat.completion",
+    "created": 1,
+    "model": "m",
+    "choices": [MESSAGE],
+    "usage": USAGE,
+}
+
+resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
+
+
+class Instant(Backend):
+    """Parses nothing and answers at once. A stream has `chunks` chunks, `pause` seconds apart."""
+
+    def __init__(self, port, chunks=200, pause=0.02):
+        super().__init__(port=port, context=2_000_000)
+        self.chunks, self.pause, self.reply = chunks, pause, json.dumps(REPLY).encode()
+
+    async def _handle(self, request):
+        if request.method == "GET":
+            return self._get(request.path)
+        body = await request.content.read()
+        if request.path == "/tokenize":
+            return web.json_response({"count": 9, "tokens": list(range(len(body) // 4))})
+        if b'"stream":true' not in body[:200] + body[-300:]:
+            return web.Response(body=self.reply, content_type="application/json")
+        response, word = await open_stream(request), chunk({"content": " word"})
+        for _ in range(self.chunks):
+            await response.write(word)
+            await asyncio.sleep(self.pause)
+        await response.write(ENDING)
+        return response
+
+
+@contextlib.contextmanager
+def instant_backends(count, **options):
+    """Their URLs. They run in a process of their own."""
+    backends = [Instant(port, **options) for port in distinct_ports(count)]
+
+    async def serve():
+        for backend in backends:
+            await backend.start()
+        await asyncio.Event().wait()
+
+    process = multiprocessing.get_context("fork").Process(target=lambda: uvloop.run(serve()))
+    process.start()
+    try:
+        wait_until_healthy(backends[-1])
+        yield [backend.url for backend in backends]
+    finally:
+        process.kill()
+
+
+def distinct_ports(count):
+    ports = set()
+    while len(ports) < count:
+        ports.add(free_port())
+    return ports
+
+
+def backend_flags(urls):
+    return [word for url in urls for word in ("--backend", url)]
+
+
+def wait_until_healthy(server):
+    for _ in range(600):
+        with contextlib.suppress(OSError), urllib.request.urlopen(server.url + "/health"):
+            return server
+        time.sleep(0.1)
+    raise SystemExit(f"{server.url} did not become healthy")
+
+
+def client():
+    timeout = aiohttp.ClientTimeout(total=120)
+    return aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0), timeout=timeout, headers=JSON)
+
+
+def cpu_seconds(process):
+    fields = Path(f"/proc/{process.child.pid}/stat").read_text().rpartition(")")[2].split()
+    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
+
+
+def resident_mib(process):
+    pages = int(Path(f"/proc/{process.child.pid}/statm").read_text().split()[1])
+    return pages * os.sysconf("SC_PAGE_SIZE") / 2**20
+
+
+def p99(values):
+    return statistics.quantiles(values, n=100, method="inclusive")[98]
