@@ -12,7 +12,7 @@ Row = Mapping[str, Any]
 Column = tuple[str, Callable[[Row], str]]
 
 MOST_LISTED = 5
-PIPE_WIDTH = 140
+PIPE_WIDTH = 110
 
 
 def show(stats: Row) -> None:
@@ -21,7 +21,7 @@ def show(stats: Row) -> None:
         console.width = max(console.width, PIPE_WIDTH)
     total = stats["total"]
     span = f"{stats['from']} to {stats['to'] or 'now'}" if stats["from"] else "All time"
-    console.print(f"{span}, through {stats['gateways']} running gateway(s)", style="dim")
+    console.print(f"{span}; {stats['gateways']} running gateway{'s' * (stats['gateways'] != 1)}", style="dim")
     if total["requests"] or total["errors"]:
         console.print(_totals(total, stats["priced"]))
     else:

@@ -103,13 +103,7 @@ def _patterns(page: Page) -> list[Figures]:
             "key": key,
             "requests": requests,
             "tokens": tokens,
-            "advice": advice(
-                cause,
-                detail,
-                caller=f"key {key}" if key else f"calls to {model}",
-                model=model,
-                tokens=tokens // requests,
-            ),
+            "advice": advice(cause, detail, key=key, model=model, tokens=tokens // requests),
         }
         for (cause, detail, model, tenant, key), (requests, tokens) in nlargest(
             MOST_PATTERNS, rows, key=lambda row: row[1][1]

@@ -37,7 +37,7 @@ ADVICE: dict[str, str] = {
         "prefix caching is on, then give it more KV cache or add a replica."
     ),
     Cause.SPILLED: (
-        "Busy prefixes of {caller} were copied to further backends, at {tokens} tokens a copy. That is the "
+        "Busy prefixes {whose} were copied to further backends, at {tokens} tokens a copy. That is the "
         "price of spreading them; raise --spill-rpm if one backend can take more."
     ),
     Cause.REROUTED: (
@@ -49,29 +49,30 @@ ADVICE: dict[str, str] = {
         "or restarted. Find out why, and roll engines one at a time."
     ),
     Cause.SYSTEM_CHANGED: (
-        "The system prompt of {caller} changes {detail}, and the {tokens} tokens after that are recomputed "
+        "The system prompt {whose} changes {detail}, and the {tokens} tokens after that are recomputed "
         "on every such call. Move the changing part to the end, into the last message."
     ),
     Cause.TOOLS_CHANGED: (
-        "The tools of {caller} are {detail} between calls, and the {tokens} tokens after that are "
+        "The tools {whose} are {detail} between calls, and the {tokens} tokens after that are "
         "recomputed each time. Send the same tools in the same order, and narrow them with tool_choice."
     ),
     Cause.HISTORY_TRUNCATED: (
-        "Conversations of {caller} drop their oldest messages, and the {tokens} tokens that remain are "
+        "Conversations {whose} drop their oldest messages, and the {tokens} tokens that remain are "
         "recomputed each time. Trim rarely and in large steps, not on every turn."
     ),
     Cause.HISTORY_EDITED: (
-        "Conversations of {caller} rewrite an earlier message, and the {tokens} tokens after it are "
+        "Conversations {whose} rewrite an earlier message, and the {tokens} tokens after it are "
         "recomputed each time. Leave sent messages as they are, and append what is new."
     ),
     Cause.MODEL_CHANGED: (
-        "Conversations of {caller} switch from {detail} to {model}, which recomputes {tokens} tokens each "
+        "Conversations {whose} switch from {detail} to {model}, which recomputes {tokens} tokens each "
         "time. Keep a conversation on one model."
     ),
 }
 
 
-def advice(cause: str, detail: str, *, caller: str, model: str, tokens: int) -> str:
+def advice(cause: str, detail: str, *, key: str, model: str, tokens: int) -> str:
     """What to change, given the tokens lost in one call. A later release may have stored the cause."""
     sentence = ADVICE.get(cause, "{tokens} tokens a call are recomputed.")
-    return sentence.format(detail=detail, caller=caller, model=model, tokens=f"{tokens:,}")
+    whose = f"of key {key}" if key else f"sent to {model}"
+    return sentence.format(detail=detail, whose=whose, model=model, tokens=f"{tokens:,}")

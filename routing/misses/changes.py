@@ -4,6 +4,8 @@ A new kind of change is a function here, its place in DETECTORS, and its name an
 """
 
 from collections.abc import Callable, Sequence
+from itertools import chain
+from operator import eq, indexOf
 from typing import NamedTuple, cast
 
 from routing.comparison import Comparison, Verdict
@@ -65,12 +67,14 @@ DETECTORS: tuple[Callable[[Shape, Shape], Change | None], ...] = (
 
 
 def first_change(old: Shape, new: Shape) -> Change | None:
-    return next((change for detect in DETECTORS if (change := detect(old, new))), None)
+    for detect in DETECTORS:
+        if change := detect(old, new):
+            return change
+    return None
 
 
 def common_start(one: Sequence[int], other: Sequence[int]) -> int:
-    differences = (at for at, (a, b) in enumerate(zip(one, other, strict=False)) if a != b)
-    return next(differences, min(len(one), len(other)))
+    return indexOf(chain(map(eq, one, other), (False,)), False)
 
 
 def blocks(system: Piece) -> Sequence[int]:
@@ -79,22 +83,15 @@ def blocks(system: Piece) -> Sequence[int]:
 
 def kept_of_system(before: Piece, after: Piece, start: int) -> int:
     """How many of the bytes of `after`, from `start` on, were in `before` too."""
-    rest = after.size - start
-    if before.digest == after.digest:
-        return rest
+    rest, growth = after.size - start, after.size - before.size
+    same_ending = before.tail == after.tail and (before.half == after.half or 2 * rest <= after.size)
+    # Text that has moved changes every later block, so only the hashes taken from the end can vouch for it.
+    if same_ending and 0 < abs(growth) <= (after.size // 4 if before.half == after.half else CLOCK_BYTES):
+        return max(0, rest - max(0, growth))
     first = start // BLOCK_BYTES
-    same = [a == b for a, b in zip(blocks(before)[first:], blocks(after)[first:], strict=False)]
-    if before.tail == after.tail:
-        growth = abs(after.size - before.size)
-        if not growth:
-            small_edit = same.count(False) <= 2 and (before.half == after.half or 2 * rest <= after.size)
-        elif before.half == after.half:
-            # Text that has moved changes every later block; only hashes taken from the end vouch for it.
-            small_edit = growth <= after.size // 4
-        else:
-            small_edit = growth <= CLOCK_BYTES and 2 * rest <= after.size
-        if small_edit:
-            return max(0, rest - max(0, after.size - before.size))
+    same = list(map(eq, blocks(before)[first:], blocks(after)[first:]))
+    if same_ending and not growth and same.count(False) <= 2:
+        return rest  # the blocks around a small edit are mostly unchanged too
     return min(rest, sum(same) * BLOCK_BYTES)
 
 
@@ -103,7 +100,7 @@ def shared_prefix(old: Shape, new: Shape, pieces: Sequence[Piece]) -> int:
     if old.seed != new.seed:
         return 0
     whole = common_start(old.digests, new.digests)
-    if not whole and old.system and new.system:
+    if not whole and old.system and new.system and old.system.head == new.system.head:
         return BLOCK_BYTES * common_start(blocks(old.system), blocks(new.system))
     return sum([each.size for each in pieces[:whole]])
 

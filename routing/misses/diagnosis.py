@@ -32,8 +32,7 @@ class Diagnoser:
     ) -> tuple[list[Miss], Shape | None]:
         """The misses other than `first_seen`, which is the rest; and the conversation's previous turn."""
         pieces, known = prompt.pieces, ticket.known
-        # A turn's parent may be far back, if other gateways served the turns between.
-        parent, cousins = self._relatives.by_messages(new, pieces, 0 if ticket.next_turn else known)
+        parent, cousins = self._relatives.by_messages(new, pieces, ticket)
         previous = parent if parent and not parent.continued and parent.size < new.size else None
         misses = _misplaced(new, prompt, ticket, cached, habits, parent)
 

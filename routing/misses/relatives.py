@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from routing.fingerprint import BLOCK_BYTES, Piece
 from routing.misses.changes import CLOCK_BYTES
 from routing.misses.shape import Memory, Shape
+from routing.ticket import Ticket
 
 MEMORY_BYTES = 8 << 20
 LOOK_BACK = 32  # messages
@@ -26,20 +27,21 @@ class Relatives:
             self._memory.file(shape, (_ending(shape, last),))
 
     def by_messages(
-        self, new: Shape, pieces: Sequence[Piece], known: int
+        self, new: Shape, pieces: Sequence[Piece], ticket: Ticket
     ) -> tuple[Shape | None, list[tuple[Shape, int]]]:
-        """A prompt that is the start of this one; and those that share later messages with it, each with the
-        count of pieces up to there. The search stops where the first `known` bytes begin."""
+        """Its parent, a prompt that is the start of this one; and its cousins, which hold messages from past
+        the part that the fleet knows, each with the count of pieces up to there."""
         cousins: list[tuple[Shape, int]] = []
-        end = new.size
+        end, known = new.size, ticket.known
         for at in range(len(pieces) - 1, max(new.first_message, len(pieces) - LOOK_BACK) - 1, -1):
             if old := self._memory.get(_ending(new, at), new.tenant):
                 if old.seed == new.seed and old.digests == new.digests[: len(old.digests)]:
                     return old, cousins
-                if len(cousins) < MOST_COUSINS and not (cousins and cousins[-1][0] is old):
+                if end > known and len(cousins) < MOST_COUSINS and not (cousins and cousins[-1][0] is old):
                     cousins.append((old, at + 1))
             end -= pieces[at].size
-            if end < known:
+            # A turn's parent lies further back if other gateways served the turns between.
+            if end < known and not ticket.next_turn:
                 break
         return None, cousins
 

@@ -86,9 +86,8 @@ async def keys():
                 await ledger._shared.publish()
             if n in (10_000, 100_000, 1_000_000):
                 series = sum(not line.startswith(b"#") for line in ledger.metrics().splitlines())
-                print(
-                    f"{n:9,} keys: {resident_mib():.0f} MiB resident, {await stored_bytes(link):,} bytes in Redis, {series} series"
-                )
+                sizes = f"{resident_mib():.0f} MiB resident, {await stored_bytes(link):,} bytes in Redis"
+                print(f"{n:9,} keys: {sizes}, {series} series")
         await link.close()
 
 
@@ -111,11 +110,9 @@ async def history():
                 ledger._collect()
         for ledger in ledgers:
             await ledger._shared.publish()
-        print(
-            f"{GATEWAYS} gateways, {KEYS} keys, {BACKENDS} backends: {await stored_bytes(links[0]) / 2**20:.0f} MiB in Redis,",
-            end=" ",
-        )
-        print(f"{(resident_mib() - before) / GATEWAYS:.0f} MiB in each gateway")
+        stored, resident = await stored_bytes(links[0]) / 2**20, (resident_mib() - before) / GATEWAYS
+        print(f"{GATEWAYS} gateways, {KEYS} keys, {BACKENDS} backends")
+        print(f"{stored:.0f} MiB in Redis, {resident:.0f} MiB in each gateway")
 
         ledger = ledgers[0]
         for query in (

@@ -5,7 +5,7 @@ import { moment } from "./format.js";
 
 const HEIGHT = 132;
 const MARGIN = { left: 48, right: 4, top: 8, bottom: 20 };
-const FEWEST_PERIODS = 10;
+const FEWEST_PERIODS = 6;
 
 // Each line is {name, tone, value(point)}. `bars` draws the first as bars; `top` fixes the scale.
 export function chart(series, lines, { width, format, axis = format, bars = false, top }) {
@@ -18,7 +18,7 @@ export function chart(series, lines, { width, format, axis = format, bars = fals
   const at = (line, time) => (points.has(time) ? line.value(points.get(time)) : null);
 
   const values = lines.flatMap((line) => periods.map((time) => at(line, time) ?? 0));
-  const low = -roundUp(-Math.min(0, ...values));
+  const low = 0 - roundUp(-Math.min(0, ...values)); // never -0, which would be printed with its sign
   const high = top ?? (roundUp(Math.max(0, ...values)) || (low ? 0 : 1));
   const slot = (width - MARGIN.left - MARGIN.right) / periods.length;
   const x = (index) => MARGIN.left + (index + 0.5) * slot;
@@ -55,7 +55,7 @@ export function chart(series, lines, { width, format, axis = format, bars = fals
 function roundUp(value) {
   if (value <= 0) return 0;
   const magnitude = 10 ** Math.floor(Math.log10(value));
-  return [1, 2, 3, 4, 6, 8, 10].find((digit) => digit * magnitude >= value) * magnitude;
+  return [1, 2, 4, 6, 8, 10].find((digit) => digit * magnitude >= value) * magnitude;
 }
 
 function columns(marks, slot, base) {

@@ -13,14 +13,10 @@ const threeDigits = number({ maximumSignificantDigits: 3 });
 export const seconds = known((value) => (value < 1 ? `${Math.round(value * 1000)} ms` : `${threeDigits(value)} s`));
 
 const cents = number({ style: "currency", currency: "USD" });
+const roundDollars = number({ style: "currency", currency: "USD", notation: "compact", maximumFractionDigits: 0 });
 const underACent = number({ style: "currency", currency: "USD", maximumSignificantDigits: 2 });
 export const dollars = known((value) => (value && Math.abs(value) < 0.01 ? underACent : cents)(value));
-export const shortDollars = number({
-  style: "currency",
-  currency: "USD",
-  notation: "compact",
-  maximumSignificantDigits: 3,
-});
+export const shortDollars = (value) => (Number.isInteger(value) ? roundDollars(value) : dollars(value));
 
 export const plural = (count, noun) => `${whole(count)} ${noun}${count === 1 ? "" : "s"}`;
 

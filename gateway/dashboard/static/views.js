@@ -5,8 +5,9 @@ import { el, fill, meter, show, table } from "./dom.js";
 import * as fmt from "./format.js";
 
 const MOST_PATTERNS = 5;
-const MOST_HOT_KEYS = 8;
-const MOST_KEYS = 10;
+const MOST_HOT_KEYS = 10;
+const FEWEST_HOT_KEYS = 4;
+const MOST_USAGE_ROWS = 10;
 const UNAVOIDABLE = ["first_seen", "not_reported"];
 
 // The thresholds of the alert rules.
@@ -46,7 +47,7 @@ function hitRate({ total, series }) {
   const tone = level(total.hit_rate, 0.6, 0.3);
   const unreported = total.hit_rate == null && total.requests > 0;
   const headline = el(`strong.${tone}`, unreported ? "Not reported" : fmt.finePercent(total.hit_rate));
-  const aside = total.kv_hit_rate == null ? [] : ["engines’ own ", el("b", fmt.finePercent(total.kv_hit_rate))];
+  const aside = total.kv_hit_rate == null ? [] : ["engines’ KV hit rate ", el("b", fmt.finePercent(total.kv_hit_rate))];
   const line = { name: "hit rate", tone: "warm", value: (point) => point.hit_rate };
   trend("hit-rate", headline, aside, (width) =>
     total.hit_rate == null
@@ -61,7 +62,8 @@ function firstToken({ total, series }) {
     { name: "median", tone: "cool", value: (point) => point.first_token_p50_seconds },
     { name: "p95", tone: "faint", value: (point) => point.first_token_p95_seconds },
   ];
-  const aside = timed ? ["median · p95 ", el("b", fmt.seconds(total.first_token_p95_seconds))] : [];
+  const legend = lines.map((line) => el(`span.legend.${line.tone}`, line.name));
+  const aside = timed ? [...legend, el("b", fmt.seconds(total.first_token_p95_seconds))] : [];
   trend("first-token", el("strong", fmt.seconds(total.first_token_p50_seconds)), aside, (width) =>
     timed
       ? chart(series, lines, { width, format: fmt.seconds })
@@ -137,10 +139,10 @@ function backends(stats) {
     ["State", (row) => el(`span.state.${row.state}`, row.state), "text"],
     ["In flight", (row) => fmt.whole(row.in_flight)],
     ["Waiting", (row) => fmt.whole(row.waiting)],
-    ["KV cache in use", (row) => gauge(row.kv_usage, "cool")],
+    ["KV in use", (row) => gauge(row.kv_usage, "cool")],
     ["Requests", (row) => fmt.whole(row.requests)],
     ["Hit rate", (row) => (row.advice ? "not reported" : gauge(row.hit_rate))],
-    ["Engine’s own", (row) => fmt.percent(row.kv_hit_rate)],
+    ["KV hit rate", (row) => fmt.percent(row.kv_hit_rate)],
     ["First token", (row) => fmt.seconds(row.first_token_p50_seconds)],
   ];
   const notes = rows.filter((row) => row.advice).map((row) => el("p.note", el("b", row.backend), " ", row.advice));
@@ -156,25 +158,29 @@ function hotKeys(stats) {
     ["Backends", (row) => fmt.whole(row.backends.length)],
     ["Hit rate", (row) => gauge(stats.total.hit_rate == null ? null : row.cached_tokens / row.prompt_tokens)],
   ];
-  const rows = stats.hot_keys.slice(0, MOST_HOT_KEYS);
+  // A key that came once is shown only to fill a short list.
+  const rows = stats.hot_keys.filter((row, rank) => rank < (row.rate > 1 ? MOST_HOT_KEYS : FEWEST_HOT_KEYS));
   fill("hot-keys", rows.length ? table(columns, rows) : el("p.quiet", "No requests in the last minute."));
 }
 
+// By API key; where there are no keys, by model and by dialect.
 function usage(stats) {
+  const kind = (row) => (row.key ? row.tenant : row.model ? "model" : "dialect");
   const columns = [
-    ["Key", (row) => named(row.key || "no key", row.tenant), "title"],
+    ["Name", (row) => named(row.key ?? row.model ?? row.dialect, kind(row)), "title"],
     ["Requests", (row) => fmt.whole(row.requests)],
-    ["Prompt tokens", (row) => fmt.compact(row.prompt_tokens)],
+    ["Input", (row) => fmt.compact(row.prompt_tokens)],
     ["Hit rate", (row) => gauge(row.hit_rate)],
   ];
   if (stats.priced) {
     columns.push(["Cost", (row) => fmt.dollars(row.cost_usd)], ["Saved", (row) => fmt.dollars(row.net_saving_usd)]);
   }
-  const rows = stats.keys.toSorted((one, other) => other.prompt_tokens - one.prompt_tokens);
-  const more = rows.length - MOST_KEYS;
+  const keys = stats.keys.filter((row) => row.key).sort((one, other) => other.prompt_tokens - one.prompt_tokens);
+  const rows = keys.length ? keys : [...stats.models.filter((row) => row.model), ...stats.dialects];
+  const more = rows.length - MOST_USAGE_ROWS;
   fill(
     "usage",
-    table(columns, rows.slice(0, MOST_KEYS)),
-    more > 0 && el("p.quiet", `And ${fmt.whole(more)} more: `, el("code", "warmgate stats --by key")),
+    table(columns, rows.slice(0, MOST_USAGE_ROWS)),
+    more > 0 && el("p.quiet", `And ${fmt.whole(more)} more, in `, el("code", "warmgate stats")),
   );
 }

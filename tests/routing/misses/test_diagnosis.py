@@ -154,4 +154,4 @@ def test_a_comparison_names_the_first_difference_and_the_tokens_after_it(change,
 @pytest.mark.parametrize("cause", sorted(set(Cause) - {Cause.FIRST_SEEN}))
 def test_every_avoidable_cause_has_advice(cause):
     assert cause in ADVICE
-    assert "7,900" in advice(cause, "{detail}", caller="key {bot}", model="m", tokens=7900)
+    assert "7,900" in advice(cause, "{detail}", key="{bot}", model="m", tokens=7900)
