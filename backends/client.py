@@ -93,26 +93,25 @@ class Transfer:
 
     def close(self) -> None:
         """Ends the engine's work, if it is still going on."""
-        done = self.done
-        if done.cancel() or done.cancelled():
-            done.add_done_callback(self._discard)  # runs after libcurl has let go of the handle
-        elif done.exception() or len(self._idle) >= IDLE_HANDLES:
-            self._discard()
-        else:
-            self._curl.setopt(pycurl.POSTFIELDS, b"")
-            self._curl.setopt(pycurl.WRITEFUNCTION, len)
-            self._head.clear()
-            self._sends = 0
-            self._idle.append(self)
+        self.done.cancel()
+        # Not at once: pycurl's own callback for this request would take the handle from the next.
+        self.done.add_done_callback(self._release)
 
     def close_within(self, seconds: float) -> None:
         """Close it when it ends by itself, which keeps its connection, or else after `seconds`."""
         timer = self.done.get_loop().call_later(seconds, self.done.cancel)
         self.done.add_done_callback(lambda _: timer.cancel())
-        self.done.add_done_callback(lambda _: self.close())
+        self.done.add_done_callback(self._release)
 
-    def _discard(self, *_: object) -> None:
-        self._curl.close()
+    def _release(self, done: asyncio.Future[pycurl.Curl]) -> None:
+        if done.cancelled() or done.exception() or len(self._idle) >= IDLE_HANDLES:
+            self._curl.close()
+            return
+        self._curl.setopt(pycurl.POSTFIELDS, b"")
+        self._curl.setopt(pycurl.WRITEFUNCTION, len)
+        self._head.clear()
+        self._sends = 0
+        self._idle.append(self)
 
 
 class Endpoint:
