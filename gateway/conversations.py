@@ -3,11 +3,10 @@
 import asyncio
 import re
 import time
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Mapping
 from contextlib import suppress
 from functools import partial
-from itertools import islice
 
 from msgspec import json
 
@@ -15,14 +14,14 @@ from backends.failure import Failure, Kind
 from gateway.dialects.base import Call
 from gateway.dialects.reading import Json
 from gateway.dialects.responses.call import ResponsesCall
-from gateway.dialects.responses.items import decode_head
+from gateway.dialects.responses.grouping import decode_head
 from gateway.dialects.responses.listing import list_items
 from gateway.dialects.responses.reply import ID_DIGITS
 from gateway.dialects.responses.shelf import Record, Segment, Shelf
 from gateway.shared.conversations import SharedShelves
 from gateway.shared.link import OUTAGES, Link
 
-BATCH_RECORDS = 64
+BATCH_BYTES = 2**19
 BATCH_PAUSE = 0.005
 SWEEP_SECONDS = 1.0
 MAX_REFERENCED_BYTES = 64 * 2**20  # that one request's references may stand for
@@ -38,6 +37,7 @@ class Conversations:
 
     def __init__(self, link: Link | None, enabled: bool, ttl_seconds: float, max_bytes: int) -> None:
         self._enabled = enabled
+        self._hint = "" if enabled else " This gateway stores no responses."
         self._ttl = ttl_seconds
         self._max_bytes = max_bytes
         self._shelves: defaultdict[str, Shelf] = defaultdict(Shelf)
@@ -58,7 +58,7 @@ class Conversations:
             if previous is None:
                 raise Failure(
                     Kind.INVALID_REQUEST,
-                    f"Previous response with id '{call.previous_id}' not found.",
+                    f"Previous response with id '{call.previous_id}' not found.{self._hint}",
                     param="previous_response_id",
                     code="previous_response_not_found",
                 )
@@ -109,6 +109,9 @@ class Conversations:
         self._put(tenant, Record(id, time.time() + self._ttl, response, segment))
 
     def _put(self, tenant: str, record: Record) -> None:
+        if record.weight > self._max_bytes:  # it would push out everything, and then itself
+            self._remove(tenant, record.id)
+            return
         self._shelves[tenant].put(record)
         while sum([shelf.size for shelf in self._shelves.values()]) > self._max_bytes:
             # The tenant that holds most gives way, so that none can flush out the others.
@@ -166,17 +169,25 @@ class Conversations:
         await self._write()
 
     async def _write(self) -> None:
+        """Sends what was waiting when it began."""
         assert self._shared is not None
-        async with self._writing:
-            for _ in range(len(self._unsent) // BATCH_RECORDS + 2):
-                batches = defaultdict(list)
-                for id, tenant in islice(self._unsent.items(), BATCH_RECORDS):
-                    batches[tenant].append(self._shelves[tenant].records[id])
-                for tenant, records in batches.items():
-                    again = {record.id for record in await self._shared.put(tenant, records, time.time())}
+        waiting = deque(self._unsent)
+        while waiting:
+            async with self._writing:
+                for tenant, records in self._batch(waiting).items():
+                    again = await self._shared.put(tenant, records, time.time())
                     for record in records:
                         if record.id not in again:
                             self._unsent.pop(record.id, None)
+
+    def _batch(self, waiting: deque[str]) -> dict[str, list[Record]]:
+        batch, size = defaultdict(list), 0
+        while waiting and size < BATCH_BYTES:
+            if (id := waiting.popleft()) in self._unsent:
+                record = self._shelves[self._unsent[id]].records[id]
+                batch[self._unsent[id]].append(record)
+                size += record.weight
+        return batch
 
     async def _hear_deletions(self) -> None:
         assert self._shared is not None
@@ -186,4 +197,4 @@ class Conversations:
 
 
 def _unreachable() -> Failure:
-    return Failure(Kind.OVERLOADED, "Stored responses cannot be reached just now.", retry_after=1)
+    return Failure(Kind.UNAVAILABLE, "Stored responses cannot be reached just now.", retry_after=1)

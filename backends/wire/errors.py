@@ -58,7 +58,7 @@ def read_error(status: int, body: bytes) -> Failure:
     """`status` is 200 for an error inside a stream or a reply, which then goes by its own code."""
     error = _unwrap(body)
     code, name, param = error.get("code"), error.get("type"), error.get("param")
-    if status < 400:
+    if status == 200:
         status = code if isinstance(code, int) else _STATUSES.get(str(code)) or _STATUSES.get(str(name), 500)
     if status in (401, 403):
         # The engine's words could quote its key.

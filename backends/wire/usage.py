@@ -62,13 +62,8 @@ def usage_of(reply: Counted, earlier: Usage | None = None) -> Usage | None:
     counts, timings = reply.usage, reply.timings
     if counts is None:
         if timings is None or timings.prompt_n is None:
-            if timings is None or timings.cache_n is None or earlier is None:
-                return earlier
-            counts = Counts()
-        elif earlier is None:
-            counts = Counts(timings.prompt_n + (timings.cache_n or 0), timings.predicted_n)
-        else:
-            counts = Counts(None, timings.predicted_n)
+            return earlier
+        counts = Counts(None if earlier else timings.prompt_n + (timings.cache_n or 0), timings.predicted_n)
     earlier = earlier or _NO_USAGE
     details = counts.prompt_tokens_details or _NO_DETAILS
 

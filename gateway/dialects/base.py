@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, Protocol
 
 from msgspec import Struct
 
@@ -90,7 +90,12 @@ class Call(ABC):
         return False
 
 
+class Reader(Protocol):
+    def __call__(self, body: bytes, model: str | None, tenant: str = "") -> Call:
+        """`model` is given if the path names one. Raises Failure for a request that cannot be served."""
+
+
 class Dialect(Struct, frozen=True):
     name: str
-    read: Callable[[bytes, str | None], Call]  # the body, and the model if the path names one
+    read: Reader
     error: Callable[[Failure, str], tuple[int, bytes]]  # given the request id: status and body

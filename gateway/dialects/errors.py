@@ -11,6 +11,7 @@ _CODES = {
     Kind.TOO_LARGE: "request_too_large",
     Kind.RATE_LIMITED: "rate_limit_exceeded",
     Kind.OVERLOADED: "server_is_overloaded",
+    Kind.UNAVAILABLE: "server_is_overloaded",
 }
 
 

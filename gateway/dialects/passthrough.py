@@ -13,8 +13,8 @@ from routing.fingerprint import Part, piece
 class TextCompletion(Completion):
     path = "/v1/completions"
 
-    def __init__(self, body: bytes, model: str | None) -> None:
-        super().__init__(body, model)
+    def __init__(self, body: bytes, model: str | None, tenant: str = "") -> None:
+        super().__init__(body, model, tenant)
         prompt = self._fields.get("prompt")
         if prompt is None:
             if "prompt_embeds" in self._fields:

@@ -2,7 +2,7 @@
 
 import re
 from codecs import BOM_UTF8
-from collections.abc import Callable
+from collections.abc import Callable, Sized
 from decimal import Decimal
 from typing import Annotated, Any, TypeVar
 
@@ -24,6 +24,7 @@ Name = Annotated[str, Meta(min_length=1, max_length=1024)]
 Key = Annotated[str, Meta(max_length=1024)]
 Tokens = Annotated[int, Meta(ge=0, lt=2**31)]
 
+_WINDOW = 2**16
 _PATH = re.compile(r"(.*) - at (?:`key` in )?`\$(.*)`", re.DOTALL)
 _MISSING = re.compile(r"Object missing required field `(\w+)`")
 
@@ -40,9 +41,17 @@ def within(where: str, failure: Failure) -> Failure:
     return invalid(where + joint + failure.param, failure.message.removeprefix(f"{failure.param}: "))
 
 
-def read_body(decode: Callable[[bytes], T], body: bytes) -> T:
-    if len(body) > 2 * MAX_VALUES and sum(map(body.count, b",[{")) > MAX_VALUES:
+def check_size(body: bytes) -> None:
+    """Refuse a body whose values would take many times its size in memory, before any is made."""
+    if len(body) <= 2 * MAX_VALUES:
+        return
+    # Finding is far quicker than counting, and an image has none of these.
+    windows = [(mark, at, at + _WINDOW) for at in range(0, len(body), _WINDOW) for mark in b",[{"]
+    if sum([body.count(*window) for window in windows if body.find(*window) >= 0]) > MAX_VALUES:
         raise Failure(Kind.TOO_LARGE, f"The body has more than {MAX_VALUES:,} commas and opening brackets.")
+
+
+def read_body(decode: Callable[[bytes], T], body: bytes) -> T:
     try:
         return decode_mending(decode, body.removeprefix(BOM_UTF8))
     except (DecodeError, RecursionError) as error:
@@ -69,6 +78,11 @@ def convert(value: Any, shape: type[T], where: str = "") -> T:
 
 def read(raw: Json, shape: type[T], where: str = "") -> T:
     return convert(load(raw, where), shape, where)
+
+
+def check_count(messages: Sized, param: str) -> None:
+    if not 0 < len(messages) <= MAX_MESSAGES:
+        raise invalid(param, f"expected 1 to {MAX_MESSAGES:,} items")
 
 
 def refuse(param: str, what: str) -> Failure:

@@ -2,6 +2,8 @@
 
 from abc import abstractmethod
 
+from msgspec import DecodeError, Raw, json
+
 from backends.failure import Failure, Kind
 from backends.wire.chunks import DONE
 from backends.wire.sse import SseDecoder
@@ -32,7 +34,7 @@ class EventRelay(Relay):
         if self.finished:
             return b""
         try:
-            for event in self._sse.close() if data is None else self._sse.feed(data):
+            for event in self._unterminated() if data is None else self._sse.feed(data):
                 if event.strip() == DONE:
                     self._end()
                     break
@@ -46,6 +48,14 @@ class EventRelay(Relay):
             if not self._out or data is None:
                 raise
         return self._flush()
+
+    def _unterminated(self) -> list[bytes]:
+        """A last event with no blank line after it counts only if it is whole."""
+        events = self._sse.close()
+        try:
+            return [event for event in events if event.strip() == DONE or json.decode(event, type=Raw)]
+        except (DecodeError, RecursionError):
+            return []
 
     def _end(self) -> None:
         if not self._complete():

@@ -108,8 +108,8 @@ class SharedShelves:
         self._deletions = link.key("responses-deleted")
         self._heard = b"0"
 
-    async def put(self, tenant: str, records: Sequence[Record], now: float) -> list[Record]:
-        """Returns those to send again: Redis has lost earlier turns that it was thought to hold."""
+    async def put(self, tenant: str, records: Sequence[Record], now: float) -> set[str]:
+        """Returns the ids to send again: Redis has lost earlier turns that it was thought to hold."""
         arguments: list[Any] = [now, self._lifetime, self._max_bytes]
         sent: set[Segment] = set()
         for record in records:
@@ -123,11 +123,10 @@ class SharedShelves:
         refused = {id.decode() for id in await self._put(self._keys(tenant), arguments)}
         for segment in sent:
             segment.shared = True
-        orphans = [record for record in records if record.id in refused]
-        for record in orphans:
-            for segment in record.chain():
+        for record in records:
+            for segment in record.chain() if record.id in refused else ():
                 segment.shared = False
-        return orphans
+        return refused
 
     async def get(self, tenant: str, id: str) -> Record | None:
         found = await self._get(self._keys(tenant), [id])

@@ -1,5 +1,6 @@
 """Requests that go to the engine in the caller's own words."""
 
+from operator import methodcaller
 from typing import Any
 
 from msgspec import Raw, Struct, json
@@ -10,10 +11,13 @@ from gateway.dialects.base import Call, Relay, Rendering
 from gateway.dialects.chat.relay import ChatRelay
 from gateway.dialects.chat.usage import is_standard, with_usage
 from gateway.dialects.fields import render
-from gateway.dialects.reading import Key, Name, convert, load, read_body
+from gateway.dialects.prompt.memo import seed_of
+from gateway.dialects.prompt.resuming import read_resuming
+from gateway.dialects.reading import Key, Name, convert, load
 
 # One scan gives every field, with each array split into raw slices.
 _decode = json.Decoder(dict[str, list[Raw] | dict[str, Raw] | str | int | float | bool | None]).decode
+_messages = methodcaller("get", "messages")
 
 
 class StreamOptions(Struct, gc=False):
@@ -36,8 +40,9 @@ class Head(Struct, gc=False):
 class Forwarded(Call):
     bulk: tuple[str, ...] = ()  # the fields that a subclass reads by itself, left as raw slices
 
-    def __init__(self, body: bytes, model: str | None) -> None:
-        fields: dict[str, Any] = read_body(_decode, body)
+    def __init__(self, body: bytes, model: str | None, tenant: str = "") -> None:
+        self._seed = seed_of(tenant)
+        fields: dict[str, Any] = read_resuming(_decode, body, _messages, self._seed)
         for name, value in fields.items():
             if isinstance(value, (list, dict)) and name not in self.bulk:
                 fields[name] = load(json.encode(value), name[:100])
@@ -59,8 +64,8 @@ class Forwarded(Call):
 class Completion(Forwarded):
     """A request that generates text."""
 
-    def __init__(self, body: bytes, model: str | None) -> None:
-        super().__init__(body, model)
+    def __init__(self, body: bytes, model: str | None, tenant: str = "") -> None:
+        super().__init__(body, model, tenant)
         if self._head.stream:
             self.stream = True
             options = self._fields.get("stream_options") or {}

@@ -10,7 +10,7 @@ from gateway.dialects.fields import render
 from gateway.dialects.prompt.history import HistoryReader, Translation
 from gateway.dialects.prompt.message import NOISE, Message, Part, without_noise
 from gateway.dialects.prompt.tools import NO_TOOLS, ToolReader, Tools, tools_of
-from gateway.dialects.reading import MAX_MESSAGES, Json, Name, convert, invalid, load
+from gateway.dialects.reading import Json, Name, check_count, convert, invalid, load
 
 
 class Function(Struct):
@@ -34,14 +34,14 @@ def _translate_tools(raw: Json) -> Tools:
 
 def _translate(raw: Json) -> Translation:
     fields = load(raw)
-    message = convert(fields, Message)
+    message = convert({**fields, "reasoning": None} if isinstance(fields, dict) else fields, Message)
     if not message.role:
         raise invalid("role", "must not be empty")
     for at, part in enumerate(message.content if isinstance(message.content, list) else ()):
         if part.get("type") == "text" and not isinstance(part.get("text"), str):
             raise invalid(f"content[{at}].text", "expected str")
     # Engines differ in which of these they read, so it is sent under the name that fits.
-    reasoning = fields.get("reasoning_content") or message.reasoning
+    reasoning = fields.get("reasoning_content") or fields.get("reasoning")
     message.reasoning = reasoning if message.role == "assistant" and isinstance(reasoning, str) else None
     if message.reasoning:
         fields.pop("reasoning", None)
@@ -71,18 +71,18 @@ _history = HistoryReader("chat", _translate)
 class ChatCall(Completion):
     bulk = ("messages", "tools")
 
-    def __init__(self, body: bytes, model: str | None) -> None:
-        super().__init__(body, model)
+    def __init__(self, body: bytes, model: str | None, tenant: str = "") -> None:
+        super().__init__(body, model, tenant)
         messages = self._fields.pop("messages", None)
-        if not isinstance(messages, list) or not 0 < len(messages) <= MAX_MESSAGES:
-            expected = f"expected an array of 1 to {MAX_MESSAGES:,} messages"
-            raise invalid("messages", "field required" if messages is None else expected)
+        if not isinstance(messages, list):
+            raise invalid("messages", "field required" if messages is None else "expected an array")
+        check_count(messages, "messages")
         tools, listed = NO_TOOLS, self._fields.get("tools")
         if listed is not None and not isinstance(listed, list):
             raise invalid("tools", "expected an array")
         if listed:
-            tools = _tools(b"[%b]" % b",".join(self._fields.pop("tools")))
-        self._prompt = _history.read(messages, tools, "messages[{}]".format)
+            tools = _tools(b"[%b]" % b",".join(self._fields.pop("tools")), self._seed)
+        self._prompt = _history.read(messages, tools, self._seed, "messages[{}]".format)
         self.pieces = self._prompt.pieces
 
     def body(self, rendering: Rendering) -> bytes:

@@ -1,9 +1,10 @@
 """A Messages request."""
 
 import os
-from typing import Annotated, Any, Literal
+from operator import attrgetter
+from typing import Any, Literal
 
-from msgspec import Meta, Raw, Struct, json
+from msgspec import Raw, Struct, json
 
 from backends.failure import Failure
 from backends.wire.chunks import Choice
@@ -13,9 +14,11 @@ from gateway.dialects.messages.blocks import Text, translate, translate_tools
 from gateway.dialects.messages.reply import Envelope, write_message
 from gateway.dialects.messages.stream import MessagesRelay
 from gateway.dialects.prompt.history import HistoryReader
+from gateway.dialects.prompt.memo import seed_of
 from gateway.dialects.prompt.message import NOISE, without_noise
+from gateway.dialects.prompt.resuming import read_resuming
 from gateway.dialects.prompt.tools import NO_TOOLS, ToolReader, Tools
-from gateway.dialects.reading import MAX_MESSAGES, Json, Key, Name, Tokens, invalid, read, read_body, refuse
+from gateway.dialects.reading import Json, Key, Name, Tokens, check_count, invalid, read, refuse
 from gateway.dialects.translated import EFFORTS, NULL, Options, Translated
 
 
@@ -45,7 +48,7 @@ class Diagnostics(Struct):
 
 class Request(Options, kw_only=True, gc=False):
     model: Name
-    messages: Annotated[list[Raw], Meta(min_length=1, max_length=MAX_MESSAGES)]
+    messages: list[Raw]
     max_tokens: Tokens | None = None
     system: Raw = NULL
     tools: Raw = NULL
@@ -61,6 +64,7 @@ class Request(Options, kw_only=True, gc=False):
 
 
 _decode = json.Decoder(Request).decode
+_messages = attrgetter("messages")
 _decode_slices = json.Decoder(list[Raw]).decode
 _tools = ToolReader(translate_tools)
 _history = HistoryReader("messages", translate)
@@ -69,14 +73,15 @@ _history = HistoryReader("messages", translate)
 class CountCall(Translated):
     """A body for `count_tokens`, which has no output limit."""
 
-    def __init__(self, body: bytes, model: str | None) -> None:
-        request = read_body(_decode, body)
+    def __init__(self, body: bytes, model: str | None, tenant: str = "") -> None:
+        seed = seed_of(tenant)
+        request = read_resuming(_decode, body, _messages, seed)
         super().__init__(model or request.model, request, request.max_tokens)
         if request.container or request.mcp_servers or request.thread:
             name = next(name for name in ("container", "mcp_servers", "thread") if getattr(request, name))
             raise refuse(name, "this feature of Anthropic's servers")
-        tools = NO_TOOLS if request.tools == NULL else _tools(request.tools)
-        self._read_prompt(request, tools)
+        tools = NO_TOOLS if request.tools == NULL else _tools(request.tools, seed)
+        self._read_prompt(request, tools, seed)
         if request.tool_choice:
             self._read_tool_choice(request.tool_choice, tools)
         self._read_output(request)
@@ -91,11 +96,12 @@ class CountCall(Translated):
     def relay(self) -> Relay:
         return MessagesRelay(self, self.envelope)
 
-    def _read_prompt(self, request: Request, tools: Tools) -> None:
+    def _read_prompt(self, request: Request, tools: Tools, seed: int) -> None:
+        check_count(request.messages, "messages")
         system = [] if request.system == NULL else [_system(bytes(request.system))]
         try:
             self.prompt = _history.read(
-                [*system, *request.messages], tools, lambda at: f"messages[{at - len(system)}]"
+                [*system, *request.messages], tools, seed, lambda at: f"messages[{at - len(system)}]"
             )
         except Failure:
             read(request.system, str | list[Text] | None, "system")  # type: ignore[arg-type]
@@ -132,8 +138,8 @@ class CountCall(Translated):
 
 
 class MessagesCall(CountCall):
-    def __init__(self, body: bytes, model: str | None) -> None:
-        super().__init__(body, model)
+    def __init__(self, body: bytes, model: str | None, tenant: str = "") -> None:
+        super().__init__(body, model, tenant)
         if self.max_tokens is None:
             raise invalid("max_tokens", "field required")
 

@@ -13,8 +13,9 @@ from xxhash import xxh3_64_intdigest, xxh3_128_digest
 from backends.failure import Failure
 from gateway.dialects.base import Rendering
 from gateway.dialects.prompt.arguments import spell
-from gateway.dialects.prompt.memo import SEED, Memo
-from gateway.dialects.prompt.message import NOISE, Message, canonical, canonical_content
+from gateway.dialects.prompt.documents import LONG_BYTES, long_piece
+from gateway.dialects.prompt.memo import Memo
+from gateway.dialects.prompt.message import NOISE, USER_OPENING, Message, canonical, canonical_content
 from gateway.dialects.prompt.tools import Tools
 from gateway.dialects.reading import Json, within
 from routing.fingerprint import Part, Piece, piece
@@ -38,10 +39,8 @@ class Turn(Struct, gc=False):
 
     pieces: tuple[Piece, ...]
     opening: Piece | None = None  # a system message's piece when it comes first
-    source: Raw | None = None  # None if the slice goes to the engine as it came
-    text: bytes = b""  # otherwise these go: no message, or several with commas between
+    text: bytes | None = None  # its messages, if any, with commas between; None if it goes as it came
     continues: bool = False  # it ends with the assistant's text, which the model could go on with
-    weight: int = TURN_BYTES
 
 
 class Prompt(Struct, gc=False):
@@ -63,7 +62,7 @@ class Prompt(Struct, gc=False):
 
     def _without_late_system(self) -> list[Json]:
         """Such a message keeps its place, and so the cache, by becoming the user's."""
-        sent = [turn for turn in self.turns if turn.source is None or turn.text]
+        sent = [turn for turn in self.turns if turn.pieces]
         texts = self.texts.copy()
         for at in range(1, len(texts)):
             if sent[at].opening:
@@ -85,13 +84,13 @@ _decode_plain = json.Decoder(Plain).decode
 
 class HistoryReader:
     def __init__(self, dialect: str, translate: Callable[[Json], Translation]) -> None:
-        self._seed = xxh3_64_intdigest(dialect.encode(), SEED)
+        self._seed = xxh3_64_intdigest(dialect.encode())
         self._translate = translate
 
-    def read(self, slices: Sequence[Json], tools: Tools, place: Callable[[int], str]) -> Prompt:
+    def read(self, slices: Sequence[Json], tools: Tools, seed: int, place: Callable[[int], str]) -> Prompt:
         """`place` names a slice for an error message."""
         _memo.tick()
-        seed = self._seed ^ tools.digest  # the tools decide how past calls are spelt
+        seed ^= self._seed ^ tools.digest  # the tools decide how past calls are spelt
         recall, last = _memo.young.get, len(slices) - 1
         turns: list[Turn] = []
         texts: list[Json] = []
@@ -99,47 +98,49 @@ class HistoryReader:
         try:
             for raw in slices:
                 turn = recall(xxh3_128_digest(raw, seed)) or self._learn(raw, tools, seed, len(turns) < last)
-                if turn.source is None:
+                if turn.text is None:
                     texts.append(raw)
-                else:
-                    # The hash is quick, not cryptographic, and one caller must never be given another's text.
-                    if turn.source != Raw(raw):
-                        turn = self._turn(raw, tools)
-                    if turn.text or turn.source is None:
-                        texts.append(turn.text or raw)
+                elif turn.text:
+                    texts.append(turn.text)
                 turns.append(turn)
                 pieces += turn.pieces
         except Failure as failure:
             raise within(place(len(turns)), failure) from None
 
-        leading = 0
-        while leading < len(turns) and (turns[leading].opening or not turns[leading].pieces):
-            leading += 1
-        openings = [turn.opening for turn in turns[:leading] if turn.opening]
-        system = [_joined(openings, texts)] if len(openings) > 1 else openings
+        openings = []
+        for turn in turns:
+            if turn.opening:
+                openings.append(turn.opening)
+            elif turn.pieces:
+                break
+        system = [_joined(openings, texts, seed)] if len(openings) > 1 else openings
         pieces[: len(openings)] = [*system, *tools.pieces]
         return Prompt(tools, turns, texts, pieces)
 
     def _learn(self, raw: Json, tools: Tools, seed: int, keep: bool) -> Turn:
         """A prompt's last slice is not kept: many are never seen again."""
         if not keep:
-            return self._turn(raw, tools)
+            return self._turn(raw, tools, seed)
         key = xxh3_128_digest(raw, seed)
-        turn = _memo.take_old(key) or self._turn(raw, tools)
-        _memo.put(key, turn, turn.weight)
+        turn = _memo.take_old(key) or self._turn(raw, tools, seed)
+        _memo.put(key, turn, TURN_BYTES + len(raw) // 32 + len(turn.text or b""))
         return turn
 
-    def _turn(self, raw: Json, tools: Tools) -> Turn:
+    def _turn(self, raw: Json, tools: Tools, seed: int) -> Turn:
+        if len(raw) > LONG_BYTES and (long := long_piece(bytes(raw), seed)):
+            return Turn((long,))
         try:
             plain = _decode_plain(raw)
         except DecodeError:
-            return _translated(raw, tools, self._translate(raw))
-        if plain.role == "system" and (not plain.content or plain.content.startswith(NOISE)):
-            return _translated(raw, tools, self._translate(raw))
-        return _turn_of([Message(plain.role, plain.content)], [[]], len(raw))
+            plain = None
+        if plain and plain.role == "user":
+            return Turn((piece(Part.MESSAGE, USER_OPENING + plain.content.encode()),))
+        if plain and plain.content and not plain.content.startswith(NOISE):
+            return _turn_of([Message(plain.role, plain.content)], [[]])
+        return _translated(self._translate(raw), tools)
 
 
-def _translated(raw: Json, tools: Tools, translation: Translation) -> Turn:
+def _translated(translation: Translation, tools: Tools) -> Turn:
     messages, fields, altered = translation.messages, translation.fields, translation.altered
     calls: list[list[bytes]] = []
     for message in messages:
@@ -153,11 +154,9 @@ def _translated(raw: Json, tools: Tools, translation: Translation) -> Turn:
             if fields is not None and spelt != call.function.arguments:
                 fields["tool_calls"][at]["function"]["arguments"], altered = spelt, True
             call.function.arguments = spelt
-    turn = _turn_of(messages, calls, len(raw))
+    turn = _turn_of(messages, calls)
     if fields is None or altered or messages[0].reasoning:
-        turn.source = Raw(bytes(raw))
         turn.text = b",".join([_encode(message, fields) for message in messages])
-        turn.weight += len(raw) + len(turn.text)
     return turn
 
 
@@ -167,8 +166,8 @@ def _encode(message: Message, fields: dict[str, Any] | None) -> bytes:
     return b'%b,"%b":%b}' % (text[:-1], _REASONING, json.encode(reasoning)) if reasoning else text
 
 
-def _turn_of(messages: list[Message], calls: list[list[bytes]], size: int) -> Turn:
-    turn = Turn((), weight=TURN_BYTES + size // 32)
+def _turn_of(messages: list[Message], calls: list[list[bytes]]) -> Turn:
+    turn = Turn(())
     for message, its_calls in zip(messages, calls, strict=True):
         content = canonical_content(message.content)
         turn.pieces += (piece(Part.MESSAGE, canonical(message, content, its_calls)),)
@@ -178,9 +177,9 @@ def _turn_of(messages: list[Message], calls: list[list[bytes]], size: int) -> Tu
     return turn
 
 
-def _joined(openings: list[Piece], texts: list[Json]) -> Piece:
+def _joined(openings: list[Piece], texts: list[Json], seed: int) -> Piece:
     """System messages that stand together at the start are one system text."""
-    key = xxh3_128_digest(repr([each.digest for each in openings]).encode(), SEED)
+    key = xxh3_128_digest(repr([each.digest for each in openings]).encode(), seed)
     turn = _memo.young.get(key)
     if turn is None:
         contents = [json.decode(text, type=Message).content for text in texts[: len(openings)]]

@@ -1,11 +1,16 @@
 """Results kept between requests, since most of a prompt was also in the one before."""
 
 import secrets
+from functools import cache
 from typing import Generic, TypeVar
 
 V = TypeVar("V")
 
-SEED = secrets.randbits(64)  # of the keys, so that no caller can aim at another's entry
+
+@cache
+def seed_of(tenant: str) -> int:
+    """Seeds the hashes that are a memo's keys. No tenant can reach another's entry, or time a hit on it."""
+    return secrets.randbits(64)
 
 
 class Memo(Generic[V]):

@@ -14,6 +14,8 @@ NOISE = "x-anthropic-billing-header"
 
 _GAP = b"\xff"  # never in UTF-8, so text cannot pass for structure
 
+USER_OPENING = b"user" + 3 * _GAP  # the canonical text of a user's message, before its content
+
 Part = dict[str, Any]
 
 

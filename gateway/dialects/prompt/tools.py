@@ -3,10 +3,10 @@
 from collections.abc import Callable
 from typing import Any, Generic, TypeVar
 
-from msgspec import Raw, Struct, json
+from msgspec import Struct, json
 from xxhash import xxh3_64_intdigest, xxh3_128_digest
 
-from gateway.dialects.prompt.memo import SEED, Memo
+from gateway.dialects.prompt.memo import Memo
 from gateway.dialects.reading import MAX_TOOLS, Json, invalid
 from routing.fingerprint import Part, Piece, piece
 
@@ -45,7 +45,7 @@ def tools_of(tools: list[Tool]) -> Tools:
     text = json.encode(tools)
     pieces = tuple(piece(Part.TOOL, _canonical(tool)) for tool in tools)
     schemas = {each["name"]: each.get("parameters") for tool in tools if (each := tool.get("function"))}
-    return Tools(text, pieces, schemas, xxh3_64_intdigest(text, SEED))
+    return Tools(text, pieces, schemas, xxh3_64_intdigest(text))
 
 
 def _canonical(tool: Tool) -> bytes:
@@ -60,15 +60,13 @@ class ToolReader(Generic[T]):
 
     def __init__(self, translate: Callable[[Json], T]) -> None:
         self._translate = translate
-        self._memo: Memo[tuple[bytes, T]] = Memo(MEMO_BYTES)
+        self._memo: Memo[T] = Memo(MEMO_BYTES)
 
-    def __call__(self, raw: Json) -> T:
-        memo, key = self._memo, xxh3_128_digest(raw, SEED)
+    def __call__(self, raw: Json, seed: int) -> T:
+        memo, key = self._memo, xxh3_128_digest(raw, seed)
         memo.tick()
-        entry = memo.young.get(key)
-        if entry is None:
-            entry = memo.take_old(key) or (bytes(raw), self._translate(raw))
-            # The source, the engine's text, and the schemas as objects.
-            memo.put(key, entry, 6 * len(raw) + 1000)
-        # The hash is quick, not cryptographic, and one caller must never be given another's text.
-        return entry[1] if Raw(entry[0]) == Raw(raw) else self._translate(raw)
+        tools = memo.young.get(key)
+        if tools is None:
+            tools = memo.take_old(key) or self._translate(raw)
+            memo.put(key, tools, 5 * len(raw) + 1000)  # the engine's text, and the schemas as objects
+        return tools

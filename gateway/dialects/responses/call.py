@@ -1,6 +1,7 @@
 """A Responses request."""
 
 from collections.abc import Mapping
+from operator import attrgetter
 
 from msgspec import json
 
@@ -9,9 +10,20 @@ from backends.wire.chunks import Choice
 from gateway.dialects.answer import Block
 from gateway.dialects.base import Relay
 from gateway.dialects.prompt.history import HistoryReader
+from gateway.dialects.prompt.memo import seed_of
+from gateway.dialects.prompt.resuming import read_resuming
 from gateway.dialects.prompt.tools import ToolReader
-from gateway.dialects.reading import MAX_MESSAGES, Json, invalid, load, read, read_body, refuse
-from gateway.dialects.responses.items import Head, decode_head, read_item, sides_of, slices_of, translate
+from gateway.dialects.reading import MAX_MESSAGES, Json, check_count, invalid, load, read, refuse
+from gateway.dialects.responses.grouping import (
+    REFERENCE,
+    TOOLS,
+    UNREADABLE,
+    Head,
+    decode_head,
+    sides_of,
+    slices_of,
+)
+from gateway.dialects.responses.items import read_item, translate
 from gateway.dialects.responses.reply import Draft
 from gateway.dialects.responses.request import Request, output_fields, tool_fields
 from gateway.dialects.responses.stream import ResponsesRelay
@@ -19,6 +31,7 @@ from gateway.dialects.responses.tools import EMPTY, translate_tools
 from gateway.dialects.translated import NULL, Translated
 
 _decode = json.Decoder(Request).decode
+_input = attrgetter("input")
 _toolbox = ToolReader(translate_tools)
 _history = HistoryReader("responses", translate)
 
@@ -28,8 +41,9 @@ class ResponsesCall(Translated):
 
     stores = True  # unless the caller says otherwise
 
-    def __init__(self, body: bytes, model: str | None) -> None:
-        self._request = request = read_body(_decode, body)
+    def __init__(self, body: bytes, model: str | None, tenant: str = "") -> None:
+        self._seed = seed_of(tenant)
+        self._request = request = read_resuming(_decode, body, _input, self._seed)
         if not (model := model or request.model):
             raise invalid("model", "field required")
         if request.background or request.conversation or request.prompt or request.moderation:
@@ -50,9 +64,11 @@ class ResponsesCall(Translated):
             self.items = [json.encode({"role": "user", "content": request.input})]
         else:
             self.items = [*request.input] if request.input else []
-        self._sides = sides_of(self.items)
-        self.references = self._references() if "reference" in self._sides else {}
-        if "unreadable" in self._sides:
+        if self.items:
+            check_count(self.items, "input")
+        self._sides = sides_of(self.items, self._seed)
+        self.references = self._references() if REFERENCE in self._sides else {}
+        if UNREADABLE in self._sides:
             self._blame()
         self.uses_store = self.draft.response.store
         if self.previous_id or self.references:
@@ -64,7 +80,7 @@ class ResponsesCall(Translated):
         """`referenced` has an item for each place in `references`."""
         if referenced:
             self.items = [referenced.get(at, raw) for at, raw in enumerate(self.items)]
-            self._sides = sides_of(self.items)
+            self._sides = sides_of(self.items, self._seed)
         if len(earlier) + len(self.items) > MAX_MESSAGES:
             raise invalid("previous_response_id", f"the conversation has more than {MAX_MESSAGES:,} items")
         self._read_prompt(earlier)
@@ -84,11 +100,11 @@ class ResponsesCall(Translated):
     def _read_prompt(self, earlier: list[Json]) -> None:
         request, items, sides = self._request, self.items, self._sides
         if earlier:
-            items, sides = earlier + items, sides_of(earlier) + sides
+            items, sides = earlier + items, sides_of(earlier, self._seed) + sides
         toolbox = EMPTY
-        if "tools" in sides or request.tools != NULL:
-            added = [raw for raw, side in zip(items, sides, strict=True) if side == "tools"]
-            toolbox = _toolbox(b"[%b]" % b",".join([request.tools, *added]))
+        if TOOLS in sides or request.tools != NULL:
+            added = [raw for raw, side in zip(items, sides, strict=True) if side == TOOLS]
+            toolbox = _toolbox(b"[%b]" % b",".join([request.tools, *added]), self._seed)
         self.draft.use(toolbox)
         if toolbox is not EMPTY or request.tool_choice:
             self.fields.update(tool_fields(request, toolbox))
@@ -99,7 +115,7 @@ class ResponsesCall(Translated):
                 raise invalid("instructions", "expected str")
             slices.insert(0, b'{"role":"system","content":%b}' % request.instructions)
         try:
-            self.prompt = _history.read(slices, toolbox.tools, lambda _: "input")
+            self.prompt = _history.read(slices, toolbox.tools, self._seed, lambda _: "input")
         except Failure:
             self._blame()
             raise
@@ -108,16 +124,16 @@ class ResponsesCall(Translated):
         self.pieces = self.prompt.pieces
 
     def _references(self) -> dict[int, str]:
-        places = [at for at, side in enumerate(self._sides) if side == "reference"]
+        places = [at for at, side in enumerate(self._sides) if side == REFERENCE]
         return {at: decode_head(self.items[at]).id or "" for at in places}
 
     def _blame(self) -> None:
         """Items are translated in groups, so find the one at fault."""
         load(self._request.instructions, "instructions")
         for at, (raw, side) in enumerate(zip(self.items, self._sides, strict=True)):
-            if side == "unreadable":
+            if side == UNREADABLE:
                 read(raw, Head, f"input[{at}]")
-            if side not in ("tools", "reference"):
+            if side not in (TOOLS, REFERENCE):
                 read_item(load(raw, f"input[{at}]"), f"input[{at}]")
 
 

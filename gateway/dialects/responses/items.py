@@ -3,11 +3,9 @@
 import base64
 from typing import Any, Literal
 
-from msgspec import DecodeError, Struct, json
-from xxhash import xxh3_128_digest
+from msgspec import Struct
 
 from gateway.dialects.prompt.history import Translation
-from gateway.dialects.prompt.memo import SEED, Memo
 from gateway.dialects.prompt.message import (
     Function,
     Message,
@@ -113,79 +111,6 @@ class CustomOutput(FunctionOutput, tag="custom_tool_call_output"):
 
 
 Item = MessageItem | Reasoning | FunctionCall | CustomCall | FunctionOutput | CustomOutput
-
-# Where an item belongs. Neighbours that are both the assistant's, or both results, are translated together.
-Side = Literal["alone", "assistant", "result", "tools", "reference", "unreadable"]
-
-_SIDES: dict[str | None, Side] = {
-    "reasoning": "assistant",
-    "function_call": "assistant",
-    "custom_tool_call": "assistant",
-    "function_call_output": "result",
-    "custom_tool_call_output": "result",
-    "additional_tools": "tools",
-    "item_reference": "reference",
-}
-
-
-class Head(Struct, gc=False):
-    type: str | None = None
-    role: str | None = None
-    id: str | None = None
-
-
-decode_head = json.Decoder(Head).decode
-_sides: Memo[Side] = Memo(8 * 2**20)
-
-
-def sides_of(items: list[Json]) -> list[Side]:
-    if len(items) < 3:
-        return [_side(raw) for raw in items]
-    _sides.tick()
-    recall = _sides.young.get
-    sides = [recall(xxh3_128_digest(raw, SEED)) or _learn(raw) for raw in items[:-1]]
-    return [*sides, _side(items[-1])]
-
-
-def _learn(raw: Json) -> Side:
-    key = xxh3_128_digest(raw, SEED)
-    side = _sides.take_old(key) or _side(raw)
-    _sides.put(key, side, 100)
-    return side
-
-
-def _side(raw: Json) -> Side:
-    try:
-        head = decode_head(raw)
-    except (DecodeError, RecursionError):
-        return "unreadable"
-    if head.type is None and head.role is None and head.id:
-        return "reference"
-    return _SIDES.get(head.type, "assistant" if head.role == "assistant" else "alone")
-
-
-def slices_of(items: list[Json], sides: list[Side]) -> list[Json]:
-    """Each slice is one item, or an array of neighbours that are translated together."""
-    slices: list[Json] = []
-    run: list[Json] = []
-    previous = "alone"
-    for raw, side in zip(items, sides, strict=True):
-        if side == "tools":
-            continue
-        if side == previous != "alone":
-            run = run or [slices.pop()]
-            run.append(raw)
-            continue
-        if run:
-            slices.append(_together(run))
-            run = []
-        slices.append(raw)
-        previous = side
-    return [*slices, _together(run)] if run else slices
-
-
-def _together(run: list[Json]) -> bytes:
-    return b"[%b]" % b",".join(run)
 
 
 def read_item(fields: Any, where: str = "") -> Item:

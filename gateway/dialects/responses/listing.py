@@ -6,7 +6,7 @@ from typing import Any
 from msgspec import json
 
 from gateway.dialects.reading import Json, invalid, load
-from gateway.dialects.responses.items import decode_head
+from gateway.dialects.responses.grouping import decode_head
 
 MAX_PAGE = 100
 

@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Raw, Struct
 
-from gateway.dialects.reading import MAX_MESSAGES, Key, Name, Tokens, invalid, read, refuse
+from gateway.dialects.reading import Key, Name, Tokens, invalid, read, refuse
 from gateway.dialects.responses.tools import Toolbox, flat_name
 from gateway.dialects.translated import EFFORTS, NULL, Options
 
@@ -52,7 +52,7 @@ class CacheOptions(Struct):
 
 class Request(Options, kw_only=True, gc=False):
     model: Name | None = None  # Azure's path may name it
-    input: str | Annotated[list[Raw], Meta(max_length=MAX_MESSAGES)] | None = None
+    input: str | list[Raw] | None = None
     instructions: Raw = NULL
     tools: Raw = NULL
     tool_choice: Literal["auto", "required", "none"] | ToolChoice | None = None

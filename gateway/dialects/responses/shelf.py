@@ -42,6 +42,11 @@ class Record(Struct):
     response: bytes
     segment: Segment | None  # where its input ends
 
+    @property
+    def weight(self) -> int:
+        """With its own turn, but not those before."""
+        return ENTRY_BYTES + len(self.response) + (self.segment.weight if self.segment else 0)
+
     def chain(self) -> Iterator[Segment]:
         """Newest first."""
         segment = self.segment
