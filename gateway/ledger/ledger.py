@@ -5,6 +5,7 @@ run's `Book` and to the Prometheus `Meter`. /stats adds up the books of all runs
 """
 
 import asyncio
+import logging
 import time
 from collections.abc import Callable, Mapping
 
@@ -27,6 +28,8 @@ from routing.comparison import Comparison
 from routing.fingerprint import Fingerprint
 from routing.misses.changes import compare
 from routing.misses.shape import Memory, shape_of
+
+log = logging.getLogger("warmgate.ledger")
 
 COLLECT_SECONDS = 0.5
 BATCH = 64  # counted together, outcomes cost about half as much: the code stays in the processor's caches
@@ -51,7 +54,9 @@ class Ledger:
         self._book, self._meter = Book(), Meter()
         self._replies = Memory(REPLY_MEMORY_BYTES)
         self._usage_log = UsageLog(usage_log) if usage_log else None
-        self._shared = link and SharedBook(link, self._book, lambda: _encoder.encode(self._refresh()))
+        self._shared = (
+            SharedBook(link, self._book, lambda: _encoder.encode(self._refresh())) if link else None
+        )
         self.configure(prices)
 
     def configure(self, prices: Mapping[str, Price]) -> None:
@@ -69,7 +74,7 @@ class Ledger:
         if earlier := self._replies.get((tenant, reply_id), tenant):
             return compare(earlier, shape_of(prompt, tenant, model), prompt.pieces)
         # Another gateway may have served it.
-        return Comparison("unavailable" if self._shared and self._shared.has_peers else "not_found")
+        return Comparison("unavailable" if self._has_peers else "not_found")
 
     async def stats(self, asked: Mapping[str, str]) -> bytes:
         query = read_query(asked, self._clock())
@@ -105,16 +110,26 @@ class Ledger:
         if self._shared:
             await self._shared.close()
 
+    @property
+    def _has_peers(self) -> bool:
+        return self._shared is not None and self._shared.has_peers
+
     def _count(self) -> None:
         outcomes, self._waiting = self._waiting, []
+        self._tally.diagnoser.has_peers = self._has_peers
         for outcome in outcomes:
-            shape, misses = self._tally.count(outcome)
-            if shape:
-                self._hot_keys.count(outcome)
-                if outcome.reply_id:
-                    self._replies.file(shape, [(outcome.tenant, outcome.reply_id)])
-            if self._usage_log:
-                self._usage_log.write(usage_line(outcome, misses, self._tally.rates.get(outcome.model)))
+            try:
+                shape, misses = self._tally.count(outcome)
+                if shape:
+                    self._hot_keys.count(outcome)
+                    if outcome.reply_id:
+                        self._replies.file(shape, [(outcome.tenant, outcome.reply_id)])
+                if self._usage_log:
+                    self._usage_log.write(usage_line(outcome, misses, self._tally.rates.get(outcome.model)))
+            except Exception:  # a fault with one must not lose the others' counts
+                log.exception(
+                    "outcome not fully counted", extra={"fields": {"request_id": outcome.request_id}}
+                )
 
     def _collect(self) -> None:
         now = self._clock()

@@ -33,7 +33,7 @@ class Row:
 class Tally:
     def __init__(self) -> None:
         self.rates: Mapping[str, Rates] = {}
-        self._diagnoser = Diagnoser()
+        self.diagnoser = Diagnoser()
         self._rows: dict[Labels, Row] = {}
         self._errors: Table = {}
         self._misses: Table = {}
@@ -87,7 +87,7 @@ class Tally:
         if habits is None:
             habits = self._habits[outcome.backend] = Habits(outcome.backend)
         shape = shape_of(prompt, outcome.tenant, outcome.model, usage.prompt)
-        misses, previous = self._diagnoser.explain(shape, prompt, ticket, usage.cached, habits)
+        misses, previous = self.diagnoser.explain(shape, prompt, ticket, usage.cached, habits)
         if usage.reported:
             habits.learn(usage.cached)
         else:

@@ -6,6 +6,7 @@ related prompt held in another place is put down to the first difference between
 """
 
 from collections.abc import Sequence
+from operator import itemgetter
 
 from routing.fingerprint import BLOCK_BYTES, Fingerprint, Piece
 from routing.misses.causes import Miss
@@ -25,37 +26,51 @@ Suspect = tuple[Shape, int]  # an earlier prompt, and how many of the new one's 
 
 class Diagnoser:
     def __init__(self) -> None:
+        self.has_peers = False  # whether other gateways serve some of the traffic
         self._relatives = Relatives()
 
     def explain(
         self, new: Shape, prompt: Fingerprint, ticket: Ticket, cached: int, habits: Habits
     ) -> tuple[list[Miss], Shape | None]:
         """The misses other than `first_seen`, which is the rest; and the conversation's previous turn."""
-        pieces, known = prompt.pieces, ticket.known
-        parent, cousins = self._relatives.by_messages(new, pieces, ticket)
+        pieces = prompt.pieces
+        parent, suspects = self._relatives.by_messages(new, pieces, ticket)
         previous = parent if parent and not parent.continued and parent.size < new.size else None
         misses = _misplaced(new, prompt, ticket, cached, habits, parent)
 
         if previous or ticket.next_turn:
             # It follows its own conversation. Others that run the same script are no evidence of a change.
             length = len(pieces) - new.first_message
-            suspects = [_by_start(old, new) for old, _ in cousins if len(old.messages) < length]
-        else:
-            suspects = cousins
-            if known < new.opening_size:
-                suspects += [_by_start(old, new) for old in self._relatives.by_opening(new) if akin(old, new)]
-
+            suspects = [_by_start(old, new) for old, _ in suspects if len(old.messages) < length]
+        elif ticket.known < new.opening_size:
+            suspects += [_by_start(old, new) for old in self._relatives.by_opening(new) if akin(old, new)]
         if suspects:
             accounted = cached + sum([miss.tokens for miss in misses])
-            if found := _changed(new, pieces, suspects, known, accounted):
-                miss, (old, upto) = found
-                misses.append(miss)
-                if not old.continued and upto < len(pieces) and old.digests[-1] == new.digests[upto - 1]:
-                    previous = old
+            changed, turn = self._changed(new, pieces, suspects, ticket.known, accounted)
+            misses += changed
+            previous = turn or previous
+
         if previous:
             previous.continued = True
         self._relatives.remember(new)
         return misses, previous
+
+    def _changed(
+        self, new: Shape, pieces: Sequence[Piece], suspects: list[Suspect], known: int, accounted: int
+    ) -> tuple[list[Miss], Shape | None]:
+        """The change that lost most, if more than chance explains; and the turn that it broke from."""
+        start = max(known, new.size * accounted // new.tokens)
+        lost, old, upto = max([_loss(new, pieces, start, *each) for each in suspects], key=itemgetter(0))
+        if lost < min(SURE_BYTES, max(CHANCE_BYTES, CHANCE_SHARE * (new.size - start))):
+            return [], None
+        continues = not old.continued and upto < len(pieces) and old.digests[-1] == new.digests[upto - 1]
+        if continues:
+            # The engine's own reply would have been a hit too, and so would turns that other gateways served.
+            between = pieces[upto:-1]
+            lost += sum([piece.size for piece in (between if self.has_peers else between[:1])])
+        change = first_change(old, new)
+        tokens = min(new.tokens * lost // new.size, new.tokens - accounted)
+        return [Miss(*change, tokens)] if change and tokens else [], old if continues else None
 
 
 def _misplaced(
@@ -87,20 +102,8 @@ def _by_start(old: Shape, new: Shape) -> Suspect:
     return old, new.first_message + common_start(old.messages, new.messages)
 
 
-def _changed(
-    new: Shape, pieces: Sequence[Piece], suspects: list[Suspect], known: int, accounted: int
-) -> tuple[Miss, Suspect] | None:
-    """The change that lost the most, if it lost more than chance explains."""
-    start = max(known, new.size * accounted // new.tokens)
-
-    def lost(old: Shape, upto: int) -> int:
-        if old.seed != new.seed and old.model == new.model:
-            return 0  # the caller's own salt keeps them apart
-        return repeated(old, new, pieces[:upto], max(start, shared_prefix(old, new, pieces)))
-
-    most, suspect = max(((lost(*each), each) for each in suspects), key=lambda pair: pair[0])
-    if most < min(SURE_BYTES, max(CHANCE_BYTES, CHANCE_SHARE * (new.size - start))):
-        return None
-    change = first_change(suspect[0], new)
-    tokens = min(new.tokens * most // new.size, new.tokens - accounted)
-    return (Miss(*change, tokens), suspect) if change and tokens else None
+def _loss(new: Shape, pieces: Sequence[Piece], start: int, old: Shape, upto: int) -> tuple[int, Shape, int]:
+    """The bytes from `start` on that a suspect held too, but behind some difference."""
+    if old.seed != new.seed and old.model == new.model:
+        return 0, old, upto  # the caller's own salt keeps them apart
+    return repeated(old, new, pieces[:upto], max(start, shared_prefix(old, new, pieces))), old, upto

@@ -176,7 +176,7 @@ async def test_gateways_that_take_turns_still_agree_on_the_cause(rig, redis_serv
         await rig.ask(gateways[turn % 2], **caller(turn))
         await rig.get(gateways[turn % 2], "/stats")
 
-    assert set(await misses(rig, gateways[0])) == {"first_seen", FAULTS.get(caller, "first_seen")}
+    assert await misses(rig, gateways[0]) == [*filter(None, [FAULTS.get(caller)]), "first_seen"]
 
 
 async def test_an_engine_that_forgets_is_evicting(rig):

@@ -82,7 +82,8 @@ def test_a_summary_in_place_of_old_turns_is_a_truncation():
     backend, turns = Backend(), [text(n) for n in range(11)]
     backend.send(b"", (), turns[:9])
 
-    assert backend.send(b"", (), [text("summary"), *turns[6:]]) == [(Cause.HISTORY_TRUNCATED, "", 1500)]
+    # Three messages are kept, and the fourth is the engine's own reply.
+    assert backend.send(b"", (), [text("summary"), *turns[6:]]) == [(Cause.HISTORY_TRUNCATED, "", 2000)]
 
 
 def test_a_regenerated_answer_a_new_salt_and_a_shared_tool_set_are_nobodys_fault():
