@@ -35,6 +35,7 @@ class Book:
     """This run's. Counts go to the open minute, so the longer periods are rewritten only once a minute."""
 
     def __init__(self) -> None:
+        self.additions = 0
         self._pages: Pages = {}
         self._open: Page = {}
         self._minute = 0
@@ -48,6 +49,7 @@ class Book:
         if page:
             add_page(self._open, page)
             self._stale = True
+            self.additions += 1
 
     def pages(self) -> Mapping[str, bytes]:
         if self._stale:

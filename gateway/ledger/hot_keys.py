@@ -7,19 +7,21 @@ from heapq import nlargest
 from msgspec import Struct
 from msgspec.structs import replace
 
+from backends.wire.usage import Usage
 from gateway.ledger.outcome import Outcome
-from routing.ticket import Reason
+from routing.fingerprint import Fingerprint
+from routing.ticket import Reason, Ticket
 
 WINDOW_SECONDS = 60
 SLOT_SECONDS = 5
-MOST_TRACKED = 2048  # in the current slot; past this, the busiest eighth are kept
-MOST_KEPT = 32  # of each past slot
+MOST_TRACKED = 512  # in the current slot
+MOST_KEPT = 48  # of a slot that is full, or past
 MOST_SHOWN = 20
 LABEL_CHARACTERS = 80
 SPILL = Reason.SPILL  # an enum's members are slow to look up
 
 
-class HotKey(Struct):
+class HotKey(Struct, gc=False):
     id: str
     cache_key: str | None
     model: str
@@ -32,69 +34,49 @@ class HotKey(Struct):
     backends: list[str] = []
 
 
-class _Seen(Struct, gc=False):
-    cache_key: str | None
-    model: str
-    tenant: str
-    key: str
-    backends: tuple[str, ...]
-    requests: int
-    spilled: int
-    prompt_tokens: int
-    cached_tokens: int
-
-
 class HotKeys:
     def __init__(self) -> None:
-        self._current: dict[int, _Seen] = {}
+        self._current: dict[int, HotKey] = {}
         self._slot = 0
         self._past: deque[tuple[int, list[HotKey]]] = deque()
 
-    def count(self, outcome: Outcome) -> None:
-        prompt, ticket, usage = outcome.prompt, outcome.ticket, outcome.usage
-        if prompt is None or ticket is None or usage is None or not prompt.size:
-            return
-        spilled = ticket.reason is SPILL
-        if seen := self._current.get(prompt.key):
-            seen.requests += 1
-            seen.spilled += spilled
-            seen.prompt_tokens += usage.prompt
-            seen.cached_tokens += usage.cached
-            if outcome.backend not in seen.backends:
-                seen.backends += (outcome.backend,)
-            return
-        if len(self._current) >= MOST_TRACKED:
-            self._current = {key: self._current[key] for key in self._busiest(MOST_TRACKED // 8)}
-        label = prompt.cache_key and prompt.cache_key[:LABEL_CHARACTERS]
-        self._current[prompt.key] = _Seen(
-            label, outcome.model, outcome.tenant, outcome.key, (outcome.backend,),
-            1, spilled, usage.prompt, usage.cached,
-        )  # fmt: skip
+    def count(self, outcome: Outcome, prompt: Fingerprint, ticket: Ticket, usage: Usage) -> None:
+        hot = self._current.get(prompt.key)
+        if hot is None:
+            # A flood of one-off keys must cost little. A busy key gets in once `advance` has made room.
+            if len(self._current) >= MOST_TRACKED:
+                return
+            hot = self._current[prompt.key] = HotKey(
+                f"{prompt.key:016x}", _label(prompt.cache_key), outcome.model, outcome.tenant, outcome.key
+            )
+        hot.rate += 1
+        hot.spilled += ticket.reason is SPILL
+        hot.prompt_tokens += usage.prompt
+        hot.cached_tokens += usage.cached
+        if outcome.backend not in hot.backends:
+            hot.backends.append(outcome.backend)
 
     def advance(self, now: float) -> None:
         slot = int(now // SLOT_SECONDS)
         if slot != self._slot:
-            self._past.append((self._slot, self._latest()))
+            self._past.append((self._slot, list(self._busiest().values())))
             self._current, self._slot = {}, slot
             while self._past and self._past[0][0] < slot - WINDOW_SECONDS // SLOT_SECONDS:
                 self._past.popleft()
+        elif len(self._current) >= MOST_TRACKED:
+            self._current = self._busiest()
 
     def hottest(self) -> list[HotKey]:
-        return merged([*(keys for _, keys in self._past), self._latest()])
+        return merged([*(keys for _, keys in self._past), list(self._busiest().values())])
 
-    def _busiest(self, count: int) -> list[int]:
-        requests = {key: seen.requests for key, seen in self._current.items()}
-        return sorted(requests, key=requests.__getitem__)[-count:]
-
-    def _latest(self) -> list[HotKey]:
-        return [_hot_key(key, self._current[key]) for key in self._busiest(MOST_KEPT)]
+    def _busiest(self) -> dict[int, HotKey]:
+        """Of equals, the latest: they have had least time to come again."""
+        return dict(sorted(self._current.items(), key=lambda item: item[1].rate)[-MOST_KEPT:])
 
 
-def _hot_key(key: int, seen: _Seen) -> HotKey:
+def _label(cache_key: str | None) -> str | None:
     # A header may hold bytes that are not UTF-8, and JSON half of a surrogate pair.
-    label = seen.cache_key and seen.cache_key.encode(errors="replace").decode()
-    counts = seen.requests, int(seen.spilled), seen.prompt_tokens, seen.cached_tokens
-    return HotKey(f"{key:016x}", label, seen.model, seen.tenant, seen.key, *counts, list(seen.backends))
+    return cache_key and cache_key[:LABEL_CHARACTERS].encode(errors="replace").decode()
 
 
 def merged(lists: Iterable[list[HotKey]]) -> list[HotKey]:

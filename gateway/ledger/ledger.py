@@ -13,8 +13,7 @@ import msgspec
 
 from backends.backend import BackendStatus
 from gateway.ledger.book import Book
-from gateway.ledger.hot_keys import HotKeys
-from gateway.ledger.metrics import Meter
+from gateway.ledger.meter import Meter
 from gateway.ledger.outcome import Outcome
 from gateway.ledger.prices import Price
 from gateway.ledger.query import read_query
@@ -27,13 +26,12 @@ from gateway.shared.statistics import SharedBook
 from routing.comparison import Comparison
 from routing.fingerprint import Fingerprint
 from routing.misses.changes import compare
-from routing.misses.shape import Memory, shape_of
+from routing.misses.shape import shape_of
 
 log = logging.getLogger("warmgate.ledger")
 
 COLLECT_SECONDS = 0.5
 BATCH = 64  # counted together, outcomes cost about half as much: the code stays in the processor's caches
-REPLY_MEMORY_BYTES = 8 << 20
 
 _encoder = msgspec.json.Encoder(decimal_format="number")
 
@@ -50,9 +48,7 @@ class Ledger:
     ) -> None:
         self._link, self._backends, self._scheduler, self._clock = link, backends, scheduler, clock
         self._waiting: list[Outcome] = []
-        self._tally, self._hot_keys = Tally(), HotKeys()
-        self._book, self._meter = Book(), Meter()
-        self._replies = Memory(REPLY_MEMORY_BYTES)
+        self._tally, self._book, self._meter = Tally(), Book(), Meter()
         self._usage_log = UsageLog(usage_log) if usage_log else None
         self._shared = (
             SharedBook(link, self._book, lambda: _encoder.encode(self._refresh())) if link else None
@@ -71,7 +67,7 @@ class Ledger:
     def compare(self, tenant: str, reply_id: str, prompt: Fingerprint, model: str) -> Comparison:
         """How a prompt differs from the one that got this reply."""
         self._count()
-        if earlier := self._replies.get((tenant, reply_id), tenant):
+        if earlier := self._tally.replies.get((tenant, reply_id), tenant):
             return compare(earlier, shape_of(prompt, tenant, model), prompt.pieces)
         # Another gateway may have served it.
         return Comparison("unavailable" if self._has_peers else "not_found")
@@ -89,10 +85,13 @@ class Ledger:
         return _encoder.encode(about | await report(query, books, gateways, self._backends()))
 
     def metrics(self) -> bytes:
+        # Imported here, since a gateway that nobody scrapes has no use for the megabyte that it takes.
+        from gateway.ledger.metrics import exposition
+
         self._collect()
         dropped = self._usage_log.dropped if self._usage_log else 0
         redis_up = self._link.up if self._link else None
-        return self._meter.text(self._backends(), self._scheduler.held, redis_up, dropped)
+        return exposition(self._meter.page, self._backends(), self._scheduler.held, redis_up, dropped)
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as tasks:
@@ -119,11 +118,7 @@ class Ledger:
         self._tally.diagnoser.has_peers = self._has_peers
         for outcome in outcomes:
             try:
-                shape, misses = self._tally.count(outcome)
-                if shape:
-                    self._hot_keys.count(outcome)
-                    if outcome.reply_id:
-                        self._replies.file(shape, [(outcome.tenant, outcome.reply_id)])
+                misses = self._tally.count(outcome)
                 if self._usage_log:
                     self._usage_log.write(usage_line(outcome, misses, self._tally.rates.get(outcome.model)))
             except Exception:  # a fault with one must not lose the others' counts
@@ -133,7 +128,7 @@ class Ledger:
 
     def _collect(self) -> None:
         now = self._clock()
-        self._hot_keys.advance(now)
+        self._tally.hot_keys.advance(now)
         self._count()
         page, extras = self._tally.collect()
         self._book.add(page, now)
@@ -143,4 +138,4 @@ class Ledger:
     def _refresh(self) -> Live:
         self._collect()
         in_flight = {each.name: each.in_flight for each in self._backends() if each.in_flight}
-        return Live(self._scheduler.held, in_flight, self._hot_keys.hottest())
+        return Live(self._scheduler.held, in_flight, self._tally.hot_keys.hottest())

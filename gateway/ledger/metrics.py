@@ -1,4 +1,4 @@
-"""This gateway's own counts since it started, as Prometheus metrics."""
+"""The body of /metrics: a `Meter`'s page and the backends' state, as Prometheus text."""
 
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import accumulate, chain
@@ -13,9 +13,8 @@ from prometheus_client.utils import floatToGoString
 
 from backends.backend import BackendStatus
 from backends.failure import Kind
-from gateway.ledger.page import BUCKETS, Counts, Labels, Page, Table, add_page, add_row, drop_idle, grouped
+from gateway.ledger.page import BUCKETS, Counts, Labels, Page, Table
 from gateway.ledger.prices import PICODOLLARS
-from routing.misses.causes import Cause
 
 STATUS = {kind.label: str(kind.status) for kind in Kind}
 HANGUP_STATUS = "499"
@@ -46,40 +45,17 @@ OF_STATUS = (
 )
 
 
-class Meter:
-    """Counts are summed over their finer labels as they come, so that no series falls when an idle row is
-    dropped: it just ends."""
-
-    def __init__(self) -> None:
-        self._page: Page = {}
-
-    def add(self, page: Page, extras: Page) -> None:
-        tenants = grouped(page, "callers", ("tenant", "model"))
-        causes = {labels: [row[1]] for labels, row in grouped(page, "misses", ("model", "cause")).items()}
-        first_token = grouped(page, "first_token", ("model",))
-        queue: Table = {}
-        for (model,), counts in _counts(grouped(page, "backends", ("model",))).items():
-            if uncached := counts.prompt_tokens - counts.cached_tokens - counts.unreported_tokens:
-                explained = sum(causes.setdefault((model, cause.value), [0])[0] for cause in Cause)
-                add_row(causes, (model, Cause.FIRST_SEEN.value), [uncached - explained])
-            if counts.streams:
-                first_token[model,] += [counts.first_token_microseconds]
-            queue[model,] = [counts.queue_microseconds]
-        tables: Page = {"tenants": tenants, "causes": causes, "first_token": first_token, "queue": queue}
-        add_page(self._page, {"backends": page["backends"], "errors": page["errors"], **tables, **extras})
-        drop_idle(self._page)
-
-    def text(self, fleet: list[BackendStatus], held: int, redis_up: bool | None, dropped_lines: int) -> bytes:
-        own = [
-            Gauge("warmgate_held_requests", "Requests waiting in the gateway.", held),
-            Counter(
-                "warmgate_usage_log_dropped_lines", "Usage lines that were never written.", dropped_lines
-            ),
-        ]
-        if redis_up is not None:
-            own.append(Gauge("warmgate_redis_up", "Whether Redis takes this gateway's commands.", redis_up))
-        families = chain(_traffic(self._page), _timing(self._page), _fleet(fleet), own)
-        return generate_latest(_Scrape(chain(families, PROCESS_COLLECTOR.collect())))
+def exposition(
+    page: Page, fleet: list[BackendStatus], held: int, redis_up: bool | None, dropped_lines: int
+) -> bytes:
+    own = [
+        Gauge("warmgate_held_requests", "Requests waiting in the gateway.", held),
+        Counter("warmgate_usage_log_dropped_lines", "Usage lines that were never written.", dropped_lines),
+    ]
+    if redis_up is not None:
+        own.append(Gauge("warmgate_redis_up", "Whether Redis takes this gateway's commands.", redis_up))
+    families = chain(_traffic(page), _timing(page), _fleet(fleet), own)
+    return generate_latest(_Scrape(chain(families, PROCESS_COLLECTOR.collect())))
 
 
 class _Scrape(Collector):

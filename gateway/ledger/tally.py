@@ -4,15 +4,17 @@ from bisect import bisect_left
 from collections.abc import Iterable, Mapping
 
 from backends.wire.usage import Usage
+from gateway.ledger.hot_keys import HotKeys
 from gateway.ledger.outcome import Outcome
 from gateway.ledger.page import BUCKETS, Counts, Labels, Page, Table, add_row, counters
 from gateway.ledger.prices import Rates
 from routing.misses.causes import OF_THE_FLEET, Miss
 from routing.misses.diagnosis import Diagnoser
 from routing.misses.placement import Habits
-from routing.misses.shape import Shape, shape_of
+from routing.misses.shape import Memory, shape_of
 
 HANGUP = "hangup"
+REPLY_MEMORY_BYTES = 8 << 20
 FREE = Rates()
 UNPRICED = Rates(input=1, cache_write=1)  # so that any hit saves something
 
@@ -34,6 +36,8 @@ class Tally:
     def __init__(self) -> None:
         self.rates: Mapping[str, Rates] = {}
         self.diagnoser = Diagnoser()
+        self.hot_keys = HotKeys()
+        self.replies = Memory(REPLY_MEMORY_BYTES)  # the prompt that got each reply, by tenant and id
         self._rows: dict[Labels, Row] = {}
         self._errors: Table = {}
         self._misses: Table = {}
@@ -43,8 +47,8 @@ class Tally:
         """Forget the habits of the others: an engine may come back with different flags."""
         self._habits = {name: self._habits[name] for name in running if name in self._habits}
 
-    def count(self, outcome: Outcome) -> tuple[Shape | None, list[Miss] | None]:
-        """Returns the prompt's shape, and its misses but for `first_seen`: None if they cannot be known."""
+    def count(self, outcome: Outcome) -> list[Miss] | None:
+        """Returns its misses but for `first_seen`, or None if they cannot be known."""
         labels = outcome.backend, outcome.tenant, outcome.key, outcome.model, outcome.dialect
         row = self._rows.get(labels)
         if row is None:
@@ -68,7 +72,7 @@ class Tally:
             counts.first_token_microseconds += int(first_token * 1e6)
             row.first_token[bisect_left(BUCKETS, first_token)] += 1
         if (usage := outcome.usage) is None:
-            return None, None
+            return None
         counts.prompt_tokens += usage.prompt
         counts.cached_tokens += usage.cached
         counts.written_tokens += usage.written
@@ -77,16 +81,17 @@ class Tally:
         counts.reported_requests += usage.reported
         return self._diagnose(outcome, usage, counts)
 
-    def _diagnose(
-        self, outcome: Outcome, usage: Usage, counts: Counts
-    ) -> tuple[Shape | None, list[Miss] | None]:
+    def _diagnose(self, outcome: Outcome, usage: Usage, counts: Counts) -> list[Miss] | None:
         prompt, ticket = outcome.prompt, outcome.ticket
         if prompt is None or ticket is None or not prompt.size or not usage.prompt:
-            return None, []
+            return []
+        self.hot_keys.count(outcome, prompt, ticket, usage)
         habits = self._habits.get(outcome.backend)
         if habits is None:
             habits = self._habits[outcome.backend] = Habits(outcome.backend)
         shape = shape_of(prompt, outcome.tenant, outcome.model, usage.prompt)
+        if outcome.reply_id:
+            self.replies.file(shape, [(outcome.tenant, outcome.reply_id)])
         misses, previous = self.diagnoser.explain(shape, prompt, ticket, usage.cached, habits)
         if usage.reported:
             habits.learn(usage.cached)
@@ -94,7 +99,7 @@ class Tally:
             counts.unreported_requests += 1
             if habits.keeps_silent(misses):
                 counts.unreported_tokens += usage.prompt
-                return shape, None
+                return None
 
         for cause, detail, tokens in misses:
             caller = ("", "") if cause in OF_THE_FLEET else (outcome.tenant, outcome.key)
@@ -104,7 +109,7 @@ class Tally:
         shape.saving = before + self.rates.get(outcome.model, UNPRICED).saving(usage.cached, usage.written)
         counts.conversations += previous is None
         counts.saving_conversations += (shape.saving > 0) - (before > 0)
-        return shape, misses
+        return misses
 
     def collect(self) -> tuple[Page, Page]:
         """All that was counted since the last call, at today's prices: the ledger's, and Prometheus's own."""

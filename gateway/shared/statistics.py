@@ -30,7 +30,7 @@ LIVE_SECONDS = 5  # a run that has been silent for longer is not shown as a gate
 DEAD_SECONDS = 30
 LONG_DEAD_SECONDS = 600
 READ_PATIENCE_SECONDS = 1.5
-CLOSE_PATIENCE_SECONDS = 6
+CLOSE_PATIENCE_SECONDS = 15
 MOST_TOMBSTONES = 1000
 UNKNOWN = -1
 
@@ -101,6 +101,10 @@ return books
 class Write(NamedTuple):
     sequence: int
     pages: Mapping[str, bytes]  # the whole book, as it stands in Redis after this write
+    additions: int  # that the book had taken by then
+
+
+NOTHING = Write(0, {}, 0)
 
 
 class Reading(NamedTuple):
@@ -116,7 +120,7 @@ class SharedBook:
         self._archive = Archive(link)
         self._write, self._seal, self._read = map(link.client.register_script, (WRITE, SEAL, READ))
         self._run = link.run
-        self._confirmed = Write(0, {})
+        self._confirmed = NOTHING
         self._unconfirmed: Write | None = None
         self._sequence = 0
         self._rewrite = True  # Redis may lack the confirmed write, so the next one cannot build on it
@@ -126,15 +130,16 @@ class SharedBook:
         self._turn = asyncio.Lock()
 
     async def run(self) -> None:
-        await asyncio.gather(
-            self._link.repeat(self.publish, PUBLISH_SECONDS), self._link.repeat(self.tidy, TIDY_SECONDS)
-        )
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(self._link.repeat(self.publish, PUBLISH_SECONDS))
+            tasks.create_task(self._link.repeat(self.tidy, TIDY_SECONDS))
 
     async def close(self) -> None:
+        """Waits for Redis to come back only if it lacks some of this run's counts."""
         self._refresh()
         deadline = time.monotonic() + CLOSE_PATIENCE_SECONDS
         while not await self._link.attempt(self.publish):
-            if self._book.pages() == self._confirmed.pages:
+            if self._book.additions == self._confirmed.additions:
                 return
             if time.monotonic() > deadline:
                 log.error("the last counts did not reach redis")
@@ -191,11 +196,11 @@ class SharedBook:
     def _next_write(self) -> tuple[Write, bytes]:
         live = self._refresh()
         self._sequence += 1
-        return Write(self._sequence, dict(self._book.pages())), live
+        return Write(self._sequence, dict(self._book.pages()), self._book.additions), live
 
     async def _send(self, write: Write, live: bytes) -> bool:
         """Whether Redis now holds this write. If not, the next one is prepared for."""
-        base = Write(0, {}) if self._rewrite else self._confirmed
+        base = NOTHING if self._rewrite else self._confirmed
         removed = base.pages.keys() - write.pages.keys()
         changed = {name: page for name, page in write.pages.items() if base.pages.get(name) is not page}
         keys = [self._archive.runs, self._link.key("stats", "tombstones"), self._archive.book_key(self._run)]
@@ -213,5 +218,5 @@ class SharedBook:
             log.warning("taken for dead, so counting on under a new name")
             kept = resent and int(figure) in (write.sequence, UNKNOWN)  # in doubt, lose rather than double
             self._book.subtract((write if kept else self._confirmed).pages)
-            self._run, self._confirmed = secrets.token_hex(8), Write(0, {})
+            self._run, self._confirmed = secrets.token_hex(8), NOTHING
         return not self._rewrite

@@ -5,7 +5,7 @@ import { moment } from "./format.js";
 
 const HEIGHT = 132;
 const MARGIN = { left: 48, right: 4, top: 8, bottom: 20 };
-const FEWEST_PERIODS = 6;
+const FEWEST_PERIODS = 3;
 
 // Each line is {name, tone, value(point)}. `bars` draws the first as bars; `top` fixes the scale.
 export function chart(series, lines, { width, format, axis = format, bars = false, top }) {
@@ -35,11 +35,11 @@ export function chart(series, lines, { width, format, axis = format, bars = fals
   const when = (time) => moment(time, series.step_seconds);
   plot.append(
     svg("text", { x: MARGIN.left, y: HEIGHT - 3 }, when(start)),
-    svg("text", { x: width, y: HEIGHT - 3, "text-anchor": "end" }, when(end - step)),
+    svg("text", { x: width, y: HEIGHT - 3, "text-anchor": "end" }, when(series.step_seconds < 86400 ? end : end - step)),
   );
   for (const line of lines.toReversed()) {
     const marks = periods.map((time, index) => (at(line, time) == null ? null : [x(index), y(at(line, time))]));
-    plot.append(svg("g", { class: line.tone }, ...(bars ? columns(marks, slot, y(0)) : strokes(marks, y(0)))));
+    plot.append(svg("g", { class: line.tone }, ...(bars ? columns : strokes)(marks, slot, y(0))));
   }
 
   const readOut = el("div.read-out");
@@ -59,23 +59,24 @@ function roundUp(value) {
 }
 
 function columns(marks, slot, base) {
-  const width = Math.min(18, slot * 0.7);
+  const width = Math.min(40, slot * 0.7);
   return marks.filter(Boolean).map(([x, y]) => {
     const box = { x: x - width / 2, y: Math.min(y, base), width, height: Math.abs(base - y) };
     return svg("rect", { ...box, rx: Math.min(2, width / 3) });
   });
 }
 
-// A period with no traffic breaks the line; a period that stands alone is a dot.
-function strokes(marks, base) {
+// A period with no traffic breaks the line. A line runs to its periods' edges, so that even one period shows.
+function strokes(marks, slot, base) {
   const runs = [[]];
   for (const mark of marks) {
     if (mark) runs.at(-1).push(mark);
     else runs.push([]);
   }
-  return runs.flatMap((run) => {
-    if (run.length < 2) return run.map(([cx, cy]) => svg("circle", { cx, cy, r: 3 }));
-    const area = [[run[0][0], base], ...run, [run.at(-1)[0], base]];
-    return [svg("polygon", { points: area.join(" ") }), svg("polyline", { points: run.join(" ") })];
+  return runs.filter((run) => run.length).flatMap((run) => {
+    const [left, right] = [run[0][0] - slot / 2, run.at(-1)[0] + slot / 2];
+    const line = [[left, run[0][1]], ...run, [right, run.at(-1)[1]]];
+    const area = [[left, base], ...line, [right, base]];
+    return [svg("polygon", { points: area.join(" ") }), svg("polyline", { points: line.join(" ") })];
   });
 }

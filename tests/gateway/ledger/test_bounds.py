@@ -2,8 +2,7 @@
 
 import tracemalloc
 
-from gateway.ledger import ledger as ledger_module
-from gateway.ledger import page
+from gateway.ledger import page, tally
 from gateway.shared.link import Link
 from routing.misses import relatives
 from tests.gateway.ledger.books import Clock, new_ledger, outcome, read
@@ -11,7 +10,7 @@ from tests.gateway.ledger.books import Clock, new_ledger, outcome, read
 
 async def test_distinct_keys_leave_memory_redis_and_labels_flat(redis_server, monkeypatch):
     monkeypatch.setattr(relatives, "MEMORY_BYTES", 200_000)
-    monkeypatch.setattr(ledger_module, "REPLY_MEMORY_BYTES", 200_000)
+    monkeypatch.setattr(tally, "REPLY_MEMORY_BYTES", 200_000)
     link = Link(redis_server.url)
     ledger = new_ledger(link, clock=Clock())
 

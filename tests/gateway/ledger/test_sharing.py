@@ -264,3 +264,46 @@ async def test_a_reply_of_another_gateway_cannot_be_compared(redis_server, start
     await gateway.publish()
 
     assert gateway.ledger.compare("", "msg_1", prompt, "m").verdict == "unavailable"
+
+
+async def test_a_stopping_gateway_waits_for_a_frozen_redis(redis_server, start):
+    gateway = start(redis_server)
+    await gateway.publish(1)
+    with redis_server.frozen():
+        gateway.serve(2)
+        closing = asyncio.create_task(gateway.ledger.close())
+        await eventually(lambda: not gateway.link.up)
+    await closing
+
+    assert await start(redis_server).requests() == 3
+
+
+async def test_a_stopping_gateway_gives_up_on_a_redis_that_stays_away(
+    redis_server, start, monkeypatch, caplog
+):
+    monkeypatch.setattr(statistics, "CLOSE_PATIENCE_SECONDS", 0.1)
+    gateway = start(redis_server)
+    redis_server.stop()
+    gateway.serve()
+
+    await gateway.ledger.close()
+
+    assert "the last counts did not reach redis" in caplog.text
+
+
+async def test_the_ledger_stops_wherever_its_cancellation_lands_and_counts_once(
+    redis_server, start, monkeypatch
+):
+    monkeypatch.setattr(statistics, "PUBLISH_SECONDS", 0)
+    monkeypatch.setattr(statistics, "TIDY_SECONDS", 0)
+    gateway, before = start(redis_server), asyncio.all_tasks()
+    for turns in range(60):
+        gateway.serve()
+        task = asyncio.create_task(gateway.ledger.run())
+        for _ in range(turns):
+            await asyncio.sleep(0)
+        task.cancel()
+        await eventually(task.cancelled)
+        assert asyncio.all_tasks() == before
+
+    assert await gateway.requests() == 60
