@@ -7,7 +7,6 @@ from collections.abc import Mapping
 from aiohttp import web
 
 from backends.failure import Failure, Kind
-from backends.fleet import Pool
 from gateway.access.capacity import Seat
 from gateway.access.keys import Caller
 from gateway.dialects.base import Call
@@ -23,12 +22,12 @@ BYTES_PER_TOKEN = 4  # until the engine has counted
 
 
 async def infer(gw: Gateway, http: web.BaseRequest, reply: Reply, deployment: str | None) -> None:
-    outcome, call = Outcome(reply.id, reply.dialect.name), None
+    outcome, call, reserved = Outcome(reply.id, reply.dialect.name), None, None
     try:
         caller = gw.keys.caller(http.headers)
         outcome.tenant, outcome.key = caller.tenant, caller.name
         with Seat(gw.capacity, caller) as seat:
-            call = reply.dialect.read(await read_body(http, seat, gw.settings.caller_timeout), deployment)
+            call = reply.dialect.read(await read_body(http, seat), deployment, caller.tenant)
             if call.uses_store:
                 await gw.conversations.prepare(call, caller.tenant)
             outcome.model, pool = gw.catalog.find(call.model, caller)
@@ -37,11 +36,9 @@ async def infer(gw: Gateway, http: web.BaseRequest, reply: Reply, deployment: st
                 call.comparison = gw.ledger.compare(caller.tenant, call.compare_with, prompt, outcome.model)
             if call.stream:
                 outcome.streamed, reply.relay = True, call.relay()
-            dispatch = Dispatch(gw, caller, call, reply, outcome)
             if caller.requests_per_minute or caller.tokens_per_minute:
-                await _run_within_limits(gw, dispatch, caller, call, prompt, pool, outcome)
-            else:
-                await dispatch.run(prompt, pool)
+                reserved = gw.limits.admit(caller, prompt.size // BYTES_PER_TOKEN, time.monotonic())
+            await Dispatch(gw, caller, call, reply, outcome).run(prompt, pool)
     except Failure as failure:
         outcome.error = failure.kind.label
         await reply.fail(failure, in_stream=bool(call and call.fails_in_stream(failure)))
@@ -56,6 +53,8 @@ async def infer(gw: Gateway, http: web.BaseRequest, reply: Reply, deployment: st
     finally:
         if call:
             outcome.usage, outcome.reply_id = call.usage, call.reply_id
+        if reserved is not None:
+            gw.limits.settle(caller, reserved, _tokens_spent(outcome, reserved), time.monotonic())
         outcome.seconds = time.monotonic() - reply.began
         gw.ledger.record(outcome)
 
@@ -65,23 +64,9 @@ def _fingerprint(call: Call, model: str, caller: Caller, headers: Mapping[str, s
     return fingerprint(call.pieces, model, caller.tenant, call.cache_salt or "", cache_key)
 
 
-async def _run_within_limits(
-    gw: Gateway,
-    dispatch: Dispatch,
-    caller: Caller,
-    call: Call,
-    prompt: Fingerprint,
-    pool: Pool,
-    outcome: Outcome,
-) -> None:
-    estimate = prompt.size // BYTES_PER_TOKEN
-    gw.limits.admit(caller, estimate, time.monotonic())
-    spent = estimate  # hanging up before the usage comes is no way round a limit
-    try:
-        await dispatch.run(prompt, pool)
-    except Failure:
-        spent = 0 if outcome.first_token_seconds is None else estimate
-        raise
-    finally:
-        tokens = call.usage.prompt + call.usage.output if call.usage else spent
-        gw.limits.settle(caller, estimate, tokens, time.monotonic())
+def _tokens_spent(outcome: Outcome, estimate: int) -> int:
+    if outcome.usage:
+        return outcome.usage.prompt + outcome.usage.output
+    # Hanging up before the usage comes is no way round a limit.
+    refused = outcome.error not in (None, "hangup") and outcome.first_token_seconds is None
+    return 0 if refused else estimate

@@ -71,9 +71,11 @@ async def _listen(runner: web.BaseRunner, host: str, port: int) -> str:
 
 async def _keep_running(service: Service) -> None:
     """A fault in background work must not end that work for the life of the process."""
-    while True:
+    task = asyncio.current_task()
+    while not (task and task.cancelling()):  # an error raised on the way out hides the cancellation
         try:
-            return await service.run()
+            await service.run()
+            return
         except Exception:
             log.exception("background work crashed", extra={"fields": {"part": type(service).__name__}})
             await asyncio.sleep(1)

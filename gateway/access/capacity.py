@@ -15,6 +15,7 @@ class Capacity:
 
     def configure(self, settings: Settings) -> None:
         self.max_body = settings.max_body_mb << 20
+        self.body_seconds = settings.caller_timeout
         self.max_requests = settings.max_requests
         self.max_bytes = max(settings.max_pending_mb << 20, 2 * self.max_body)
 
@@ -22,14 +23,14 @@ class Capacity:
 class Seat:
     """One request's share of the capacity, held for the length of a `with` block."""
 
-    __slots__ = ("_bytes", "_capacity", "_share", "max_body")
+    __slots__ = ("_bytes", "_share", "capacity")
 
     def __init__(self, capacity: Capacity, caller: Caller) -> None:
-        self._capacity, self._bytes, self.max_body = capacity, 0, capacity.max_body
+        self.capacity, self._bytes = capacity, 0
         self._share = OUTRANKED_SHARE if caller.outranked else 1
 
     def __enter__(self) -> "Seat":
-        capacity = self._capacity
+        capacity = self.capacity
         if capacity.closed:
             raise Failure(Kind.UNAVAILABLE, "This gateway is shutting down.")
         if capacity.requests >= capacity.max_requests * self._share:
@@ -39,17 +40,18 @@ class Seat:
 
     def hold(self, size: int) -> None:
         """The request's body now takes `size` bytes."""
-        capacity = self._capacity
+        capacity = self.capacity
         capacity.bytes += size - self._bytes
         self._bytes = size
-        if size > self.max_body:
+        if size > capacity.max_body:
             raise self.too_large()
         if capacity.bytes > capacity.max_bytes * self._share:
             raise Failure(Kind.UNAVAILABLE, "The gateway has too many bytes of requests in progress.")
 
     def too_large(self) -> Failure:
-        return Failure(Kind.TOO_LARGE, f"The request is larger than the limit of {self.max_body >> 20} MiB.")
+        most = self.capacity.max_body >> 20
+        return Failure(Kind.TOO_LARGE, f"The request is larger than the limit of {most} MiB.")
 
     def __exit__(self, *_: object) -> None:
-        self._capacity.requests -= 1
-        self._capacity.bytes -= self._bytes
+        self.capacity.requests -= 1
+        self.capacity.bytes -= self._bytes

@@ -54,8 +54,8 @@ class Limits:
         self.windows: defaultdict[KeyName, Window] = defaultdict(Window)
         self.unshared: defaultdict[KeyName, Spend] = defaultdict(Spend)
 
-    def admit(self, caller: Caller, estimate: int, now: float) -> None:
-        """Count a request and reserve its tokens until `settle`, or raise Failure."""
+    def admit(self, caller: Caller, estimate: int, now: float) -> int:
+        """Count a request and reserve its tokens until `settle`, or raise Failure. Returns the estimate."""
         window = self.windows[caller.tenant, caller.name]
         window.expire(now)
         for unit, limit, spent in (
@@ -69,6 +69,7 @@ class Limits:
                 )
         window.reserved += estimate
         self._spend(caller, now, 1, 0)
+        return estimate
 
     def settle(self, caller: Caller, estimate: int, tokens: int, now: float) -> None:
         self.windows[caller.tenant, caller.name].reserved -= estimate

@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator
 from redis.exceptions import AuthenticationError
 
 from gateway.checkup.finding import Finding
-from gateway.shared.link import OUTAGES, Link
+from gateway.shared.link import Link
 
 OLDEST = (6, 2)
 
@@ -20,7 +20,7 @@ async def check_redis(url: str, prefix: str) -> AsyncIterator[Finding]:
     except AuthenticationError:
         yield Finding("problem", "its password is missing or wrong: write redis://:PASSWORD@host:port")
         return
-    except OUTAGES as error:
+    except link.outages as error:
         yield Finding("problem", f"not usable: {error}")
         return
     finally:

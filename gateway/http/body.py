@@ -26,21 +26,22 @@ _UNPACKERS: dict[str, Callable[[io.BytesIO], io.BufferedIOBase]] = {
 }
 
 
-async def read_body(http: web.BaseRequest, seat: Seat, seconds: float) -> bytes:
+async def read_body(http: web.BaseRequest, seat: Seat) -> bytes:
     encoding = http.headers.get("Content-Encoding")
     if http.content.is_eof():
         body = http.content.read_nowait()
         seat.hold(len(body))
     else:
-        body = await _receive(http, seat, seconds)
+        body = await _receive(http, seat)
     if encoding and (encoding := encoding.strip().lower()) != "identity":
-        body = await asyncio.to_thread(_unpack, body, encoding, seat.max_body + 1)
+        body = await asyncio.to_thread(_unpack, body, encoding, seat.capacity.max_body + 1)
         seat.hold(len(body))
     return body
 
 
-async def _receive(http: web.BaseRequest, seat: Seat, seconds: float) -> bytes:
-    if (http.content_length or 0) > seat.max_body:
+async def _receive(http: web.BaseRequest, seat: Seat) -> bytes:
+    seconds = seat.capacity.body_seconds
+    if (http.content_length or 0) > seat.capacity.max_body:
         raise seat.too_large()
     connection, content = cast(Connection, http.protocol), http.content
     if http.headers.get("Expect", "").lower() == "100-continue" and http.transport:

@@ -28,7 +28,7 @@ _decode = msgspec.json.Decoder(Request).decode
 async def count(gw: Gateway, http: web.BaseRequest, reply: Reply, _: str | None) -> None:
     caller = gw.keys.caller(http.headers)
     with Seat(gw.capacity, caller) as seat:
-        call = reply.dialect.read(await read_body(http, seat, gw.settings.caller_timeout), None)
+        call = reply.dialect.read(await read_body(http, seat), None, caller.tenant)
         if call.uses_store:
             await gw.conversations.prepare(call, caller.tenant)
 
@@ -44,7 +44,7 @@ async def count(gw: Gateway, http: web.BaseRequest, reply: Reply, _: str | None)
 async def tokenize(gw: Gateway, http: web.BaseRequest, reply: Reply, _: str | None) -> None:
     caller = gw.keys.caller(http.headers)
     with Seat(gw.capacity, caller) as seat:
-        name, request = _read(await read_body(http, seat, gw.settings.caller_timeout))
+        name, request = _read(await read_body(http, seat))
 
         def render(model: str, _: Backend) -> Request:
             return request | {"model": Raw(msgspec.json.encode(model))}

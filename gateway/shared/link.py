@@ -8,6 +8,8 @@ from collections.abc import Awaitable, Callable
 from redis.asyncio import Redis
 from redis.exceptions import RedisError
 
+from gateway.commands import UsageError
+
 log = logging.getLogger("warmgate.redis")
 
 TIMEOUT = 2.0
@@ -19,9 +21,14 @@ class Link:
     """Commands are never retried for their caller, and one that timed out may still have been applied."""
 
     def __init__(self, url: str, prefix: str = "warmgate:v1:") -> None:
-        self.client: Redis = Redis.from_url(
-            url, socket_timeout=TIMEOUT, socket_connect_timeout=TIMEOUT, protocol=2
-        )
+        self.outages = (RedisError, OSError)
+        try:
+            self.client: Redis = Redis.from_url(
+                url, socket_timeout=TIMEOUT, socket_connect_timeout=TIMEOUT, protocol=2
+            )
+            self.client.connection_pool.make_connection()  # unconnected; it is what checks the options
+        except (ValueError, TypeError, RedisError):
+            raise UsageError("redis: the URL has an option that is unknown, or has a bad value") from None
         self.prefix = prefix
         self.run = secrets.token_hex(8)  # this process, among all that ever share the prefix
         self._failing: set[object] = set()
@@ -37,7 +44,7 @@ class Link:
         """Run one step, and say whether Redis took it."""
         try:
             await step()
-        except OUTAGES as error:
+        except self.outages as error:
             if self.up:
                 # The message of a failed pipeline quotes its commands, and so stored conversations.
                 log.warning("redis lost", extra={"fields": {"error": type(error).__name__}})

@@ -3,6 +3,7 @@
 import argparse
 import os
 import re
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -10,6 +11,7 @@ import pytest
 from gateway import config
 from gateway.cli import main
 from gateway.commands import UsageError
+from tests.support.processes import WARMGATE, free_port
 
 BACKEND = ["--backend", "http://engine:8000"]
 FILE = """
@@ -145,6 +147,15 @@ def test_a_bad_variable_stops_the_start_with_one_line(monkeypatch, capsys, name,
     assert main(["serve", *BACKEND]) == 2
     [line] = capsys.readouterr().err.splitlines()
     assert message in line
+
+
+@pytest.mark.parametrize("command", ["serve", "check"])
+@pytest.mark.parametrize("option", ["socket_timeout=soon", "colour=red"])
+def test_a_bad_option_in_the_redis_url_is_named(command, option):
+    flags = ["--backend", f"127.0.0.1:{free_port()}", "--redis", f"redis://:secret@127.0.0.1:1?{option}"]
+    ended = subprocess.run([*WARMGATE, command, *flags], capture_output=True, text=True)
+    assert (ended.returncode, ended.stderr.count("\n")) == (2, 1)
+    assert "redis: the URL has an option" in ended.stderr and "secret" not in ended.stderr
 
 
 def test_the_manual_has_every_flag_and_its_example_loads(monkeypatch):

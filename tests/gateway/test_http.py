@@ -3,10 +3,12 @@
 import asyncio
 import gzip
 import json
+import resource
 
 import pytest
 
 from gateway.http.body import zstd
+from tests.support.processes import eventually, warmgate
 from tests.support.rig import PATHS, request
 from tests.support.scripted import answers
 
@@ -16,6 +18,10 @@ PACKERS = {"gzip": gzip.compress, "zstd": zstd.compress}
 
 def is_error_of(dialect, body):
     return "message" in body["error"] and (body.get("type") == "error") == (dialect == "messages")
+
+
+async def is_healthy(rig, gw):
+    return (await rig.get(gw, "/health")).status == 200
 
 
 async def connect(gw):
@@ -58,6 +64,23 @@ async def test_a_bad_body_is_refused_in_the_callers_dialect(rig, dialect, encodi
     answer = await rig.post(gw, PATHS[dialect], body, headers={"Content-Encoding": encoding})
     assert answer.status == status and is_error_of(dialect, answer.json)
     assert (await rig.ask(gw, dialect)).status == 200
+
+
+@pytest.mark.skipif(not hasattr(resource, "prlimit"), reason="the cap is set through Linux's prlimit")
+async def test_bombs_are_refused_within_a_gibibyte_of_memory(rig):
+    backend = await rig.backend()
+    nested = b"[" * 200_000 + b"]" * 200_000
+    with warmgate("serve", "--backend", backend.url) as gw:
+        resource.prlimit(gw.child.pid, resource.RLIMIT_AS, (2**30, 2**30))
+        await eventually(lambda: is_healthy(rig, gw))
+        for dialect, path in PATHS.items():
+            plain = json.dumps(request(dialect, ["HERE"])).encode()
+            bombs = [(name, pack(b" " * 2**20) * 1000, 413) for name, pack in PACKERS.items()]
+            bombs += [("identity", body, 400) for body in (nested, plain.replace(b'"HERE"', nested))]
+            for encoding, body, status in bombs:
+                answer = await rig.post(gw, path, body, headers={"Content-Encoding": encoding})
+                assert answer.status == status and is_error_of(dialect, answer.json)
+            assert (await rig.ask(gw, dialect)).status == 200
 
 
 async def test_a_chunked_body_is_held_to_the_limit_too(rig):
