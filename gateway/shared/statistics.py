@@ -20,7 +20,7 @@ from typing import Any, NamedTuple
 
 from gateway.ledger.book import Book, Pages
 from gateway.shared.archive import Archive
-from gateway.shared.link import OUTAGES, Link
+from gateway.shared.link import Link
 
 log = logging.getLogger("warmgate.redis")
 
@@ -156,7 +156,7 @@ class SharedBook:
                 await self.publish()
             keys = [self._archive.runs, self._archive.key]
             found = await self._read(keys, [self._archive.book_key(""), *names])
-        except OUTAGES:
+        except self._link.outages:
             return None
         books = [dict(zip(map(bytes.decode, each[1::2]), each[2::2], strict=True)) for each in found]
         return Reading(books, [each[0] for each in found if each[0]])
@@ -170,7 +170,7 @@ class SharedBook:
                     await self._send(self._unconfirmed, self._refresh())
                 while not await self._send(*self._next_write()):
                     pass
-            except OUTAGES:
+            except self._link.outages:
                 self._reachable, self._in_contact_since = False, None
                 raise
             self._reachable = True
