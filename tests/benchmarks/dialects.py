@@ -72,11 +72,11 @@ def requests(dialect, count, escaped, make):
         spent = 0
         for text in texts:
             body = text.replace(TAIL.encode(), b"%d" % len(rounds))
-            began = time.perf_counter()
+            began = time.thread_time()
             call = read(body, None)
             call.body(RENDERING)
             call.reply(REPLY)
-            spent += time.perf_counter() - began
+            spent += time.thread_time() - began
         rounds.append(spent / count * 1e6)
     return f"{len(texts[0]) / 1000:8.0f} KB  first {rounds[0]:9.1f} µs  again {min(rounds[1:]):9.1f} µs"
 
@@ -86,10 +86,10 @@ def stream(dialect):
     best = 1.0
     for _ in range(50):
         feed = DIALECTS[dialect].read(body, None).relay().feed
-        began = time.perf_counter()
+        began = time.thread_time()
         for _ in range(1000):
             feed(word)
-        best = min(best, (time.perf_counter() - began) / 1000)
+        best = min(best, (time.thread_time() - began) / 1000)
     return f"{best * 1e6:8.2f} µs a chunk"
 
 
