@@ -1,15 +1,19 @@
-"""The asyncio face of the router."""
+"""The asyncio face of the router: it reads the clock, wakes held requests and shares the news."""
 
 import asyncio
+from time import monotonic
+from typing import cast
 
 from msgspec import Struct
-from xxhash import xxh3_64_intdigest
 
 from backends.wire.usage import Usage
 from gateway.shared.link import Link
+from gateway.shared.placements import SharedPlacements
 from routing.fingerprint import Fingerprint
+from routing.flight import Flight
 from routing.gauges import Gauges
-from routing.ticket import Reason, Ticket
+from routing.router import Policy, Router
+from routing.ticket import Ticket
 
 
 class TargetView(Struct):
@@ -21,23 +25,31 @@ class TargetView(Struct):
 
 
 class Scheduler:
-    def __init__(self, policy: str, spill_rpm: int, index_blocks: int, link: Link | None) -> None:
-        self.held = 0
-        self._policy = policy
-        self._turn = 0
-        self._up: dict[str, bool] = {}
+    def __init__(self, policy: Policy, spill_rpm: int, index_blocks: int, link: Link | None) -> None:
+        self.router = Router(policy, spill_rpm, index_blocks)
+        self._flights: set[Flight] = set()
+        self._admissions: dict[Ticket, asyncio.Future[None]] = {}
+        self._timer: asyncio.TimerHandle | None = None
+        self._shared = link and SharedPlacements(link, self.router, self._flights, self._release)
 
-    def configure(self, spill_rpm: int) -> None: ...
+    @property
+    def held(self) -> int:
+        return len(self.router.waiting.flights)
+
+    def configure(self, spill_rpm: int) -> None:
+        self.router.rules.spill_rpm = spill_rpm
 
     def update(self, target: str, *, up: bool, weight: float) -> None:
-        self._up[target] = up
+        self.router.update(target, up, weight)
 
-    def restarted(self, target: str) -> None: ...
+    def restarted(self, target: str) -> None:
+        self.router.restarted(target, monotonic())
 
     def remove(self, target: str) -> None:
-        self._up.pop(target, None)
+        self.router.remove(target)
 
-    def observe(self, target: str, gauges: Gauges) -> None: ...
+    def observe(self, target: str, gauges: Gauges) -> None:
+        self.router.observe(target, gauges)
 
     def route(
         self,
@@ -47,24 +59,82 @@ class Scheduler:
         streamed: bool,
         max_tokens: int | None,
     ) -> Ticket:
-        up = [name for name in pool if self._up.get(name)]
-        if self._policy == "round-robin":
-            self._turn += 1
-            return Ticket(up[self._turn % len(up)], Reason.ROUND_ROBIN)
-        return Ticket(max(up, key=lambda name: xxh3_64_intdigest(name.encode(), prompt.key)), Reason.HOME)
+        """The ticket counts as load until `finish`. If it is `held`, its target stands once `admitted`."""
+        flight = self.router.route(prompt, pool, priority, streamed, monotonic())
+        if flight.held and not self._timer:
+            self._look_again()
+        if self._shared:
+            self._flights.add(flight)
+            self._shared.wake.set()
+        return flight
 
-    async def admitted(self, ticket: Ticket) -> None: ...
+    async def admitted(self, ticket: Ticket) -> None:
+        if ticket.held:
+            admission = self._admissions[ticket] = asyncio.get_running_loop().create_future()
+            try:
+                await admission
+            finally:
+                del self._admissions[ticket]
 
-    def first_token(self, ticket: Ticket) -> None: ...
+    def first_token(self, ticket: Ticket) -> None:
+        self.router.first_token(cast(Flight, ticket), monotonic())
+        if self._timer:
+            self._release()
+        if self._shared:
+            self._shared.wake.set()
 
-    def finish(self, ticket: Ticket, usage: Usage | None, called_tool: bool, served: bool) -> None: ...
+    def finish(self, ticket: Ticket, usage: Usage | None, called_tool: bool, served: bool) -> None:
+        flight = cast(Flight, ticket)
+        frees_a_target = not (flight.held or flight.first_token_at)
+        self.router.finish(flight, usage, served, monotonic())
+        if self._timer and frees_a_target:
+            self._release()
+        if self._shared:
+            self._flights.discard(flight)
+            self._shared.wake.set()
 
     def describe(self, target: str) -> TargetView:
-        return TargetView(0, None, None, 4.0, None)
+        known = self.router.targets.get(target)
+        if known is None:
+            return TargetView(0, None, None, 4.0, None)
+        cache, speed = known.cache, self.router.traffic.speed
+        return TargetView(
+            known.running,
+            round(cache.capacity / cache.bytes_per_token) if cache.sized else None,
+            cache.block_tokens or None,
+            cache.bytes_per_token,
+            1 / (speed.per_byte * known.slowness * cache.bytes_per_token) if speed.samples else None,
+        )
 
-    async def start(self) -> None: ...
+    async def start(self) -> None:
+        if self._shared:
+            await self._shared.start()
 
     async def run(self) -> None:
-        await asyncio.Event().wait()
+        if self._shared:
+            await self._shared.run()
 
-    async def close(self) -> None: ...
+    async def close(self) -> None:
+        if self._timer:
+            self._timer.cancel()
+        if self._shared:
+            await self._shared.close()
+
+    def _release(self) -> None:
+        """Let go what may go. The timer runs for as long as anything is held."""
+        if not self._timer:
+            return
+        self._timer.cancel()
+        self._timer = None
+        try:
+            for flight in self.router.release(monotonic()):
+                if (admission := self._admissions.get(flight)) and not admission.done():
+                    admission.set_result(None)
+        finally:
+            if self.held:
+                self._look_again()
+        if self._shared:
+            self._shared.wake.set()
+
+    def _look_again(self) -> None:
+        self._timer = asyncio.get_running_loop().call_later(self.router.pause(monotonic()), self._release)

@@ -1,7 +1,7 @@
 """A prompt as hashes and lengths: all that routing and diagnosis ever see of it.
 
 Each piece is cut into blocks from its own start. A block becomes one 8-byte word: six bytes of
-its hash, then its length. A prompt's path is its seed and then all its words, so two prompts share
+its hash, then its length. A prompt's path is all its words, the first one seeded, so two prompts share
 a prefix exactly as far as their paths do, and comparing them is a comparison of bytes.
 """
 
@@ -76,8 +76,9 @@ def piece(kind: Part, text: bytes) -> Piece:
 def fingerprint(
     pieces: Sequence[Piece], model: str, tenant: str = "", salt: str = "", cache_key: str | None = None
 ) -> Fingerprint:
-    seed, first_word = _seed(model, tenant, salt) if salt else _usual_seed(model, tenant, "")
-    path = first_word + b"".join([each.blocks for each in pieces])
+    seed = _seed(model, tenant, salt) if salt else _usual_seed(model, tenant, "")
+    words = b"".join([each.blocks for each in pieces])
+    path = words and xxh3_64_digest(words[:WORD], seed)[:6] + words[6:]
     size, key_end = 0, 0
     for each in pieces:
         if size + each.size >= KEY_BYTES:
@@ -86,7 +87,7 @@ def fingerprint(
             break
         size += each.size
         key_end += len(each.blocks)
-    start = path[: WORD + key_end]
+    start = path[:key_end]
     if cache_key:
         start += cache_key.encode(errors="surrogatepass")
     return Fingerprint(pieces, seed, xxh3_64_intdigest(start), size, cache_key, path)
@@ -109,9 +110,8 @@ def _words(text: bytes) -> bytes:
     return bytes(words + _word(text[-rest:]) if rest else words)
 
 
-def _seed(model: str, tenant: str, salt: str) -> tuple[int, bytes]:
-    seed = xxh3_64_intdigest(repr((model, tenant, salt)).encode())
-    return seed, (seed >> 16).to_bytes(WORD, "little")  # a word of length 0
+def _seed(model: str, tenant: str, salt: str) -> int:
+    return xxh3_64_intdigest(repr((model, tenant, salt)).encode())
 
 
 # A salt can be a caller's, and of any length, so only unsalted seeds are kept.

@@ -1,0 +1,1 @@
+"""What the router believes of the fleet and its traffic, and how replies correct it."""

@@ -1,0 +1,147 @@
+"""One engine's prefix cache, modelled as an LRU list of slots.
+
+A slot stands for all the text last used in one stretch of time. The index points each of its nodes at a
+slot, so evicting a slot evicts all that text at once, and no list of blocks is kept.
+"""
+
+from collections import deque
+from math import exp, gcd, inf
+
+from msgspec import Struct
+from xxhash import xxh3_64_intdigest
+
+SLOTS = 48  # about this many cover the life of an unused entry
+SHORTEST_SLOT_SECONDS = 0.05
+UNKNOWN_CAPACITY = 2**28  # bytes: more than an engine has, so nothing is written off without a sign
+LEAST_CAPACITY = 2**15
+CORRECTION = 1.06  # of the capacity, by one reply that contradicts it
+REPORTED_RANGE = 0.25, 1.5  # how far replies may move it from the engine's own figure
+LARGEST_BLOCK_TOKENS = 4096
+MEMORY_TOKENS = 1_000_000  # that bytes per token are averaged over
+RETURN_GAPS = 2.0
+
+
+class Slot(Struct, eq=False, gc=False):
+    at: float
+    size: int = 0
+    worth: float = 0  # its bytes, each weighted by the odds that it is asked for again
+    kept: float = 1  # the share that is still cached
+    promise: float = 1  # falls with age: text that has not returned yet is less likely to
+
+
+class Cache:
+    """Sizes are in bytes of prompt. A restarted engine gets a new one."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+        self.salt = xxh3_64_intdigest(name.encode())  # sets its counts apart from other targets'
+        self.up = False
+        self.gone = False  # its engine has restarted or left
+        self.capacity: float = UNKNOWN_CAPACITY
+        self.bytes_per_token = 4.0
+        self.held = 0
+        self.live = 0.0  # the bytes that are expected to be asked for again
+        self.lifetime = inf  # seconds until unused text is evicted
+        self.newest = Slot(-inf)
+        self.slot_ends = -inf
+        self._slots: deque[Slot] = deque()
+        self._added = 0  # to the newest slot, from outside the cache
+        self._reported: int | None = None
+        self._reported_block: int | None = None
+        self._hit_step = self._hits = self._tokens = 0
+
+    @property
+    def sized(self) -> bool:
+        return self.capacity < UNKNOWN_CAPACITY
+
+    @property
+    def block_tokens(self) -> int:
+        """0 until it is known. Hits are whole blocks, so their common divisor is the block."""
+        seen = self._hit_step if self._hits > 2 and self._hit_step <= LARGEST_BLOCK_TOKENS else 0
+        return self._reported_block or seen
+
+    def successor(self) -> "Cache":
+        """The empty cache that its engine has after a restart."""
+        fresh = Cache(self._name)
+        fresh.up, fresh.capacity, fresh.bytes_per_token = self.up, self.capacity, self.bytes_per_token
+        self.up, self.gone = False, True
+        return fresh
+
+    def age(self, now: float, return_gap: float) -> None:
+        """Start a new slot. Call it once `slot_ends` has passed."""
+        slots = self._slots = deque([slot for slot in self._slots if slot.size])
+        self.live, fading = 0.0, -1 / (RETURN_GAPS * return_gap)
+        for slot in slots:
+            slot.promise = exp(max(0, now - slot.at) * fading)
+            self.live += slot.worth * slot.promise
+        span = max(0, now - slots[0].at) if slots else 0
+        self.lifetime = span * max(1, self.capacity / self.held) if span else inf
+        self.newest, self._added = Slot(now), 0
+        self.slot_ends = now + max(SHORTEST_SLOT_SECONDS, span / SLOTS)
+        slots.append(self.newest)
+
+    def add(self, size: int, worth: float) -> None:
+        """Put text in the newest slot. `trim` must follow."""
+        self.newest.size += size
+        self.newest.worth += worth
+        self.held += size
+        self.live += worth
+
+    def take(self, slot: Slot, size: int, worth: float) -> None:
+        if slot.kept:
+            slot.size -= size
+            slot.worth -= worth
+            self.held -= size
+            self.live -= worth * slot.promise
+
+    def trim(self, added: int) -> None:
+        self._added += added
+        if self._added * SLOTS > 2 * self.capacity:
+            self.slot_ends = -inf
+        slots = self._slots
+        while self.held > self.capacity:
+            oldest, excess = slots[0], self.held - self.capacity
+            if oldest.size > excess:
+                oldest.kept = 1 - excess / oldest.size
+                break
+            self.take(oldest, oldest.size, oldest.worth)
+            slots.popleft().kept = 0
+
+    def report(self, cache_tokens: int | None, block_tokens: int | None) -> None:
+        self._reported_block = block_tokens
+        if cache_tokens and cache_tokens != self._reported:
+            self._reported = cache_tokens
+            self.capacity = max(LEAST_CAPACITY, cache_tokens * self.bytes_per_token)
+
+    def count(self, size: int, tokens: int, cached: int) -> None:
+        """Learn from a reply: a prompt of `size` bytes had so many tokens, and so many were cached."""
+        self._tokens = min(self._tokens + tokens, max(tokens, MEMORY_TOKENS))
+        before = self.bytes_per_token
+        self.bytes_per_token += (min(max(size / tokens, 1), 16) - before) * tokens / self._tokens
+        if self._reported:
+            self.capacity *= self.bytes_per_token / before
+        if cached:
+            self._hit_step, self._hits = gcd(self._hit_step, cached), self._hits + 1
+
+    def missed(self, slot: Slot) -> None:
+        """Text in this slot was believed to be cached, and was not."""
+        if slot.kept < 1 or slot is self.newest:
+            return
+        depth = sum([each.size for each in self._slots if each.at >= slot.at])
+        if self.sized:
+            self._resize(self.capacity / (CORRECTION if 2 * depth > self.capacity else CORRECTION**3))
+        elif depth > LEAST_CAPACITY:
+            self._resize(depth)
+
+    def outlived(self) -> None:
+        """Text that was believed to be evicted was cached."""
+        self._resize(self.capacity * CORRECTION)
+
+    def _resize(self, capacity: float) -> None:
+        if self._reported:
+            least, most = (share * self._reported * self.bytes_per_token for share in REPORTED_RANGE)
+            capacity = min(max(capacity, least), most)
+        self.capacity = min(max(capacity, LEAST_CAPACITY), UNKNOWN_CAPACITY)
+        if self._slots:
+            self._slots[0].kept = 1
+        self.trim(0)
