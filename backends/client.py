@@ -7,12 +7,12 @@ from typing import NamedTuple
 
 import pycurl
 
+from backends.connections import Connections
 from backends.failure import Failure, Kind
 from backends.settings import DNS_PREFIX, BackendSettings
 
 CONNECT_SECONDS = 3
 IDLE_SECONDS = 4  # engines close an idle connection after 5
-IDLE_CONNECTIONS = 4096
 IDLE_HANDLES = 32  # for each path of each backend
 MAX_REPLY_BYTES = 256 * 2**20  # unstreamed
 SYSTEM_CA_FILE = ssl.get_default_verify_paths().cafile
@@ -39,22 +39,15 @@ class StaleConnection(Failure):
     """A pooled connection closed before any reply. The request is worth one resend, on a fresh one."""
 
 
-def open_pool() -> pycurl.AsyncCurlMulti:
-    """The connections that all endpoints share."""
-    pool = pycurl.AsyncCurlMulti()
-    pool.setopt(pycurl.M_MAXCONNECTS, IDLE_CONNECTIONS)
-    return pool
-
-
 class Transfer:
     """One request at a time to one URL. Closing it hands it back to its endpoint for the next."""
 
-    __slots__ = ("_curl", "_head", "_idle", "_sends", "done")
+    __slots__ = ("_connections", "_curl", "_head", "_idle", "_sends", "done")
 
-    done: asyncio.Future[pycurl.Curl]
+    done: asyncio.Future[pycurl.error | None]
 
-    def __init__(self, curl: pycurl.Curl, idle: list["Transfer"]) -> None:
-        self._curl, self._idle = curl, idle
+    def __init__(self, connections: Connections, curl: pycurl.Curl, idle: list["Transfer"]) -> None:
+        self._connections, self._curl, self._idle = connections, curl, idle
         self._head: list[bytes] = []
         self._sends = 0
         curl.setopt(pycurl.HEADERFUNCTION, self._head.append)
@@ -82,7 +75,7 @@ class Transfer:
         if not self.done.done():
             self._curl.pause(pycurl.PAUSE_CONT)
 
-    def failure(self, error: BaseException) -> Failure:
+    def failure(self, error: pycurl.error) -> Failure:
         code = error.args[0]
         if code in _NO_CONNECTION:
             return Failure(Kind.UNREACHABLE, f"The backend cannot be reached: {_NO_CONNECTION[code]}.")
@@ -93,34 +86,30 @@ class Transfer:
 
     def close(self) -> None:
         """Ends the engine's work, if it is still going on."""
-        self.done.cancel()
-        # Not at once: pycurl's own callback for this request would take the handle from the next.
-        self.done.add_done_callback(self._release)
+        curl = self._curl
+        if self._connections.stop(curl) or len(self._idle) >= IDLE_HANDLES:
+            curl.close()
+            return
+        curl.setopt(pycurl.POSTFIELDS, b"")
+        curl.setopt(pycurl.WRITEFUNCTION, len)
+        self._head.clear()
+        self._sends = 0
+        self._idle.append(self)
 
     def close_within(self, seconds: float) -> None:
         """Close it when it ends by itself, which keeps its connection, or else after `seconds`."""
         timer = self.done.get_loop().call_later(seconds, self.done.cancel)
         self.done.add_done_callback(lambda _: timer.cancel())
-        self.done.add_done_callback(self._release)
-
-    def _release(self, done: asyncio.Future[pycurl.Curl]) -> None:
-        if done.cancelled() or done.exception() or len(self._idle) >= IDLE_HANDLES:
-            self._curl.close()
-            return
-        self._curl.setopt(pycurl.POSTFIELDS, b"")
-        self._curl.setopt(pycurl.WRITEFUNCTION, len)
-        self._head.clear()
-        self._sends = 0
-        self._idle.append(self)
+        self.done.add_done_callback(lambda _: self.close())
 
 
 class Endpoint:
     """One engine's HTTP server. With an `address`, the URL's host only names it, for TLS and `Host`."""
 
     def __init__(
-        self, pool: pycurl.AsyncCurlMulti, settings: BackendSettings, address: str | None = None
+        self, connections: Connections, settings: BackendSettings, address: str | None = None
     ) -> None:
-        self._pool, self._settings, self._address = pool, settings, address
+        self._connections, self._settings, self._address = connections, settings, address
         self._idle: dict[tuple[str, bool], list[Transfer]] = {}
         self._headers = ["Content-Type: application/json", "Expect:"]
         if settings.api_key:
@@ -137,7 +126,7 @@ class Endpoint:
     ) -> Transfer:
         """Start a POST, or a GET if there is no body. The reply's body goes to `sink` as it comes."""
         idle = self._idle.setdefault((path, streamed), [])
-        transfer = idle.pop() if idle else Transfer(self._handle(path, streamed), idle)
+        transfer = idle.pop() if idle else Transfer(self._connections, self._handle(path, streamed), idle)
         curl = transfer._curl
         if body is None:
             curl.setopt(pycurl.HTTPGET, True)
@@ -146,7 +135,7 @@ class Endpoint:
         curl.setopt(pycurl.HTTPHEADER, [*self._headers, *headers])
         curl.setopt(pycurl.WRITEFUNCTION, sink)
         curl.setopt(pycurl.FRESH_CONNECT, fresh)
-        transfer.done = self._pool.add_handle(curl)
+        transfer.done = self._connections.start(curl)
         return transfer
 
     async def fetch(
@@ -166,10 +155,9 @@ class Endpoint:
         parts: list[bytes] = []
         transfer = self.send(path, body, parts.append, headers, fresh=fresh)
         try:
-            await transfer.done
+            if error := await transfer.done:
+                raise transfer.failure(error)
             return Answer(transfer.status, b"".join(parts))
-        except pycurl.error as error:
-            raise transfer.failure(error) from None
         finally:
             transfer.close()
 

@@ -7,7 +7,8 @@ from functools import partial
 from typing import NamedTuple
 
 from backends.backend import Backend, BackendStatus, Target
-from backends.client import Endpoint, open_pool
+from backends.client import Endpoint
+from backends.connections import Connections
 from backends.discovery import Discovery, Replica
 from backends.monitor import Monitor, Observer, Timing
 from backends.settings import BackendSettings
@@ -28,7 +29,7 @@ class Pool(NamedTuple):
 class Fleet:
     def __init__(self, observer: Observer) -> None:
         self._observer = observer
-        self._connections = open_pool()
+        self._connections = Connections()
         self._discovery = Discovery()
         self._monitors: dict[str, tuple[Monitor, asyncio.Task[None]]] = {}
         self._replicas: dict[str, Replica] = {}
@@ -107,7 +108,7 @@ class Fleet:
         for task in tasks:
             task.cancel()
         await asyncio.gather(*tasks, return_exceptions=True)
-        await self._connections.aclose()
+        self._connections.close()
 
     def _reconcile(self, replicas: list[Replica]) -> None:
         wanted = {replica.settings.name: replica for replica in replicas}

@@ -1,13 +1,15 @@
 """Runs every check at once, and prints the findings in the order of the config."""
 
 import asyncio
+import contextlib
 from collections.abc import AsyncIterator
 
 from rich.console import Console
 from rich.text import Text
 
 from backends.backend import Backend
-from backends.client import Endpoint, open_pool
+from backends.client import Endpoint
+from backends.connections import Connections
 from backends.discovery import Discovery
 from gateway.checkup.engines import check_backend
 from gateway.checkup.finding import Finding
@@ -20,10 +22,10 @@ STYLES = {"ok": "green", "note": "yellow", "problem": "bold red"}
 async def check_all(settings: Settings) -> bool:
     """Whether there is no problem."""
     discovery, console, problems = Discovery(), Console(highlight=False, soft_wrap=True), 0
-    async with open_pool() as pool:
+    with contextlib.closing(Connections()) as connections:
         checks = {
             each.name: check_backend(
-                Backend(each, Endpoint(pool, each, address), lambda _: None), settings.several_tenants
+                Backend(each, Endpoint(connections, each, address), lambda _: None), settings.several_tenants
             )
             for each, address in await discovery.replicas(settings.backend)
         }

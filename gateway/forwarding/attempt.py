@@ -4,8 +4,6 @@ import asyncio
 import time
 from collections.abc import Callable, Sequence
 
-import pycurl
-
 from backends.backend import Backend
 from backends.client import PAUSE, Transfer
 from backends.failure import Failure, Kind
@@ -38,11 +36,10 @@ class Attempt:
             self.call.path, body, parts.append, headers, False, fresh
         )
         try:
-            await transfer.done
+            if error := await transfer.done:
+                raise transfer.failure(error)
             if transfer.status != 200:
                 raise self._refusal(parts)
-        except pycurl.error as error:
-            raise transfer.failure(error) from None
         except asyncio.CancelledError:
             task = asyncio.current_task()
             if self._failure and task and not task.cancelling():
@@ -113,7 +110,7 @@ class StreamAttempt(Attempt):
             return
         if self._failure:
             raise self._failure
-        if error := transfer.done.exception():
+        if error := transfer.done.result():
             raise transfer.failure(error)
         if transfer.status != 200:
             raise self._refusal(self._error)

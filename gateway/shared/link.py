@@ -26,7 +26,8 @@ class Link:
             self.client: Redis = Redis.from_url(
                 url, socket_timeout=TIMEOUT, socket_connect_timeout=TIMEOUT, protocol=2
             )
-            self.client.connection_pool.make_connection()  # unconnected; it is what checks the options
+            # It connects to nothing yet, but is what checks the options.
+            self.client.connection_pool.make_connection()  # type: ignore[no-untyped-call]
         except (ValueError, TypeError, RedisError):
             raise UsageError("redis: the URL has an option that is unknown, or has a bad value") from None
         self.prefix = prefix

@@ -1,0 +1,104 @@
+"""libcurl's pool of connections, driven by the event loop."""
+
+import asyncio
+import selectors
+
+import pycurl
+
+IDLE_CONNECTIONS = 4096
+
+_EVENTS = {
+    pycurl.POLL_IN: selectors.EVENT_READ,
+    pycurl.POLL_OUT: selectors.EVENT_WRITE,
+    pycurl.POLL_INOUT: selectors.EVENT_READ | selectors.EVENT_WRITE,
+}
+
+
+class Connections:
+    """In place of pycurl's `AsyncCurlMulti`, which takes a fifth of a short request's CPU.
+
+    libcurl starts and stops watching a socket for every request. That costs half as much in a selector of
+    its own, which the loop watches as one file.
+    """
+
+    def __init__(self) -> None:
+        self._loop = asyncio.get_running_loop()
+        self._running: dict[pycurl.Curl, asyncio.Future[pycurl.error | None]] = {}
+        self._due = False
+        self._timer: asyncio.TimerHandle | None = None
+        self._timer_at = 0.0
+        self._watched: set[int] = set()
+        self._selector = selectors.DefaultSelector()
+        self._loop.add_reader(self._selector, self._on_ready)
+        self._multi = pycurl.CurlMulti()
+        self._multi.setopt(pycurl.M_MAXCONNECTS, IDLE_CONNECTIONS)
+        self._multi.setopt(pycurl.M_SOCKETFUNCTION, self._watch)
+        self._multi.setopt(pycurl.M_TIMERFUNCTION, self._wake_in)
+
+    def start(self, curl: pycurl.Curl) -> asyncio.Future[pycurl.error | None]:
+        """The future's result is the transfer's error, if it had one."""
+        done = self._running[curl] = self._loop.create_future()
+        self._multi.add_handle(curl)
+        return done
+
+    def stop(self, curl: pycurl.Curl) -> bool:
+        """Close the connection of a transfer that is still going on, and say whether it was."""
+        if done := self._running.pop(curl, None):
+            self._multi.remove_handle(curl)
+            done.cancel()
+        return done is not None
+
+    def close(self) -> None:
+        for curl in list(self._running):
+            self.stop(curl)
+        self._multi.close()
+        self._loop.remove_reader(self._selector)
+        self._selector.close()
+
+    def _watch(self, what: int, socket: int, *_: object) -> None:
+        if socket in self._watched:
+            self._watched.remove(socket)
+            self._selector.unregister(socket)
+        if events := _EVENTS.get(what):
+            self._watched.add(socket)
+            self._selector.register(socket, events)
+
+    def _wake_in(self, milliseconds: int) -> None:
+        """libcurl moves its timer several times a request. An early call is harmless, so most can pass."""
+        if milliseconds == 0 and not self._due:
+            self._due = True
+            self._loop.call_soon(self._on_due)
+        elif milliseconds > 0:
+            at = self._loop.time() + milliseconds / 1000
+            if self._timer is None or at < self._timer_at:
+                if self._timer:
+                    self._timer.cancel()
+                self._timer, self._timer_at = self._loop.call_at(at, self._on_timer), at
+
+    def _on_timer(self) -> None:
+        self._timer = None
+        self._wake_in(0)
+
+    def _on_due(self) -> None:
+        self._due = False
+        if not self._multi.closed:
+            self._act(pycurl.SOCKET_TIMEOUT)
+
+    def _on_ready(self) -> None:
+        for key, _ in self._selector.select(0):
+            self._act(key.fd)
+
+    def _act(self, socket: int) -> None:
+        _, running = self._multi.socket_action(socket, 0)
+        if running < len(self._running):
+            _, whole, failed = self._multi.info_read()
+            for curl in whole:
+                self._end(curl, None)
+            for curl, code, message in failed:
+                self._end(curl, pycurl.error(code, message))
+
+    def _end(self, curl: pycurl.Curl, error: pycurl.error | None) -> None:
+        done = self._running.pop(curl)
+        self._multi.remove_handle(curl)
+        if not done.cancelled():
+            done.set_result(error)
