@@ -10,7 +10,7 @@ from gateway.ledger.page import BUCKETS, Counts, Labels, Page, Table, add_row, c
 from gateway.ledger.prices import Rates
 from routing.misses.causes import OF_THE_FLEET, Miss
 from routing.misses.diagnosis import Diagnoser
-from routing.misses.placement import Habits
+from routing.misses.habits import Habits
 from routing.misses.shape import Memory, shape_of
 
 HANGUP = "hangup"
@@ -89,12 +89,14 @@ class Tally:
         habits = self._habits.get(outcome.backend)
         if habits is None:
             habits = self._habits[outcome.backend] = Habits(outcome.backend)
-        shape = shape_of(prompt, outcome.tenant, outcome.model, usage.prompt)
+        if usage.written:
+            habits.wrote(usage.written, usage.cached)
+        shape = shape_of(prompt, outcome.tenant, outcome.model, usage.prompt, outcome.key)
         if outcome.reply_id:
             self.replies.file(shape, [(outcome.tenant, outcome.reply_id)])
         misses, previous = self.diagnoser.explain(shape, prompt, ticket, usage.cached, habits)
         if usage.reported:
-            habits.learn(usage.cached)
+            habits.reports = True
         else:
             counts.unreported_requests += 1
             if habits.keeps_silent(misses):

@@ -54,6 +54,7 @@ def history_changed(old: Shape, new: Shape) -> Change | None:
     # If the old ending has moved up, messages before it were dropped, or a summary took their place.
     ending = before[-2:] if len(before) - fork > 2 else before[-1:]
     moved_up = any(after[at : at + len(ending)] == ending for at in range(fork, len(before) - len(ending)))
+    moved_up = moved_up or (len(before) - fork > 1 and after[fork] == before[-1])
     return Change(Cause.HISTORY_TRUNCATED if moved_up else Cause.HISTORY_EDITED)
 
 

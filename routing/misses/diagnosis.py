@@ -11,7 +11,8 @@ from operator import itemgetter
 from routing.fingerprint import BLOCK_BYTES, Fingerprint, Piece
 from routing.misses.causes import Miss
 from routing.misses.changes import common_start, first_change, repeated, shared_prefix
-from routing.misses.placement import SLACK_TOKENS, Habits, sent_elsewhere, sent_here
+from routing.misses.habits import Habits
+from routing.misses.placement import SLACK_TOKENS, sent_elsewhere, sent_here
 from routing.misses.relatives import Relatives, akin
 from routing.misses.shape import Shape
 from routing.ticket import Ticket
@@ -78,6 +79,8 @@ def _misplaced(
 ) -> list[Miss]:
     misses = []
     here, doubt = _tokens_in(ticket.known_here, new, parent)
+    if cached:
+        habits.hit(cached, here)
     if here - cached > SLACK_TOKENS + doubt and (miss := sent_here(ticket, habits, cached, here, doubt)):
         misses.append(miss)
     if ticket.known > ticket.known_here:

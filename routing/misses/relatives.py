@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from routing.fingerprint import BLOCK_BYTES, Piece
-from routing.misses.changes import CLOCK_BYTES
+from routing.misses.changes import CLOCK_BYTES, blocks
 from routing.misses.shape import Memory, Shape
 from routing.ticket import Ticket
 
@@ -14,7 +14,8 @@ MOST_COUSINS = 3
 
 class Relatives:
     """A prompt is filed under its last two messages, and the two before its last. Both keep through a change
-    of model, system prompt or tools, and through a sliding window."""
+    of model, system prompt or tools, and through a sliding window. The shortest window keeps its last message
+    alone, so it is filed under that too."""
 
     def __init__(self) -> None:
         self._memory = Memory(MEMORY_BYTES)
@@ -22,7 +23,7 @@ class Relatives:
     def remember(self, shape: Shape) -> None:
         last = len(shape.digests) - 1
         if last > shape.first_message:
-            self._memory.file(shape, (_ending(shape, last), _ending(shape, last - 1)))
+            self._memory.file(shape, (_ending(shape, last), _ending(shape, last - 1), ~shape.digests[last]))
         elif last == shape.first_message:
             self._memory.file(shape, (_ending(shape, last),))
 
@@ -43,14 +44,19 @@ class Relatives:
             # A turn's parent lies further back if other gateways served the turns between.
             if end < known and not ticket.next_turn:
                 break
+        if not cousins and len(pieces) > new.first_message + 1 and known <= new.opening_size:
+            old = self._memory.get(~new.digests[new.first_message], new.tenant)
+            if old and old.digests[: old.first_message] == new.digests[: new.first_message]:
+                cousins.append((old, new.first_message + 1))
         return None, cousins
 
     def by_opening(self, new: Shape) -> list[Shape]:
-        """The last prompts with some part of this one's system text or tools, whose place it now takes."""
-        marks = [new.system.head, ~new.system.tail] if new.system else []
+        """Its sender's last prompts with some part of its system text or tools, whose place it now takes."""
+        marks = [new.system.head, _middle(new.system), ~new.system.tail] if new.system else []
         if tools := new.tools:
             marks += min(tools), max(tools)  # both keep through a reordering, and one through any single edit
-        keys = [mark ^ new.seed for mark in marks]
+        owner = hash((new.seed, new.sender))
+        keys = [mark ^ owner for mark in marks]
         found = {id(old): old for key in keys if (old := self._memory.get(key, new.tenant))}
         self._memory.file(new, keys)
         return list(found.values())
@@ -62,7 +68,14 @@ def akin(old: Shape, new: Shape) -> bool:
     if before is None or after is None:
         return before is after
     too_short_to_tell = after.size <= BLOCK_BYTES and abs(before.size - after.size) <= CLOCK_BYTES
-    return before.head == after.head or before.tail == after.tail or too_short_to_tell
+    share_a_part = before.head == after.head or before.tail == after.tail or _middle(before) == _middle(after)
+    return share_a_part or too_short_to_tell
+
+
+def _middle(system: Piece) -> int:
+    """It keeps through changes at both ends, if they leave the length as it was."""
+    words = blocks(system)
+    return words[len(words) // 2]
 
 
 def _ending(shape: Shape, at: int) -> int:

@@ -23,6 +23,7 @@ class Shape(Struct, gc=False):
     opening_size: int  # the bytes before that message
     size: int
     tokens: int
+    sender: str  # the API key's name
     continued: bool = False  # whether its conversation's next turn has come
     saving: int = 0  # its conversation's net saving so far, which the ledger keeps here
 
@@ -35,7 +36,7 @@ class Shape(Struct, gc=False):
         return self.digests[self.first_message :]
 
 
-def shape_of(prompt: Fingerprint, tenant: str, model: str, tokens: int = 0) -> Shape:
+def shape_of(prompt: Fingerprint, tenant: str, model: str, tokens: int = 0, sender: str = "") -> Shape:
     pieces = prompt.pieces
     system = pieces[0] if pieces and pieces[0].kind is SYSTEM else None
     first_message, opening_size = (1, system.size) if system else (0, 0)
@@ -44,7 +45,7 @@ def shape_of(prompt: Fingerprint, tenant: str, model: str, tokens: int = 0) -> S
         first_message += 1
     digests = array("Q", [each.digest for each in pieces])
     return Shape(
-        tenant, model, prompt.seed, system, digests, first_message, opening_size, prompt.size, tokens
+        tenant, model, prompt.seed, system, digests, first_message, opening_size, prompt.size, tokens, sender
     )
 
 

@@ -4,6 +4,7 @@ import itertools
 
 import pytest
 
+from backends.simulated.profiles import PROFILES
 from tests.gateway.ledger.books import prose
 from tests.support.processes import eventually
 from tests.support.scripted import says
@@ -30,6 +31,10 @@ def clock_in_a_conversation(turn):
     return {"system": f"It is 12:{turn:02}. Be brief.", "turns": history("clock", turn)}
 
 
+def stamps_at_both_ends(turn):
+    return {"system": f"It is 12:{turn:02}.\n{SYSTEM}\nRequest {turn:04}.", "turns": f"Question {turn}?"}
+
+
 def clock_before_tools(turn):
     return {"system": f"{SYSTEM[:900]} It is 12:{turn:02}.", "tools": TOOLS, "turns": f"Question {turn}?"}
 
@@ -52,6 +57,10 @@ def sliding_window(turn, size=600):
 
 def short_sliding_window(turn):
     return {"turns": history("window", turn, 60)[-9:]}
+
+
+def window_of_one_exchange(turn):
+    return {"system": SYSTEM[:1500], "turns": history("window", turn)[-3:]}
 
 
 def window_behind_a_pinned_task(turn):
@@ -93,11 +102,13 @@ def documents_in_one_frame(turn):
 FAULTS = {
     clock: "system_changed",
     clock_in_a_conversation: "system_changed",
+    stamps_at_both_ends: "system_changed",
     clock_before_tools: "system_changed",
     rotated_tools: "tools_changed",
     rotated_tools_in_a_conversation: "tools_changed",
     sliding_window: "history_truncated",
     short_sliding_window: "history_truncated",
+    window_of_one_exchange: "history_truncated",
     window_behind_a_pinned_task: "history_truncated",
     edited_history: "history_edited",
 }
@@ -194,6 +205,15 @@ async def test_a_minimum_or_a_large_block_is_not_an_eviction(rig, profile, size)
     await play(rig, gw, lambda n: {"system": prose(1, size), "turns": history(1, n, 40)})
 
     assert await misses(rig, gw) == ["below_minimum", "first_seen"]
+
+
+@pytest.mark.parametrize("profile", PROFILES)
+async def test_a_growing_conversation_is_evicted_on_no_kind_of_engine(rig, profile):
+    gw = await rig.gateway(await rig.engine(profile=profile))
+
+    await play(rig, gw, lambda n: {"system": prose(1, 20_000), "turns": history(1, n, 1700)})
+
+    assert set(await misses(rig, gw)) <= {"below_minimum", "first_seen"}
 
 
 async def test_round_robin_reroutes_and_a_hot_prefix_spills(rig):

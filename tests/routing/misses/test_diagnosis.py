@@ -11,7 +11,7 @@ from routing.fingerprint import BLOCK_BYTES, Part, fingerprint, piece
 from routing.misses.causes import ADVICE, Cause, advice
 from routing.misses.changes import common_start, compare
 from routing.misses.diagnosis import Diagnoser
-from routing.misses.placement import Habits
+from routing.misses.habits import Habits
 from routing.misses.shape import shape_of
 from routing.ticket import Reason, Ticket
 
