@@ -60,10 +60,12 @@ class Link:
     async def repeat(self, step: Callable[[], Awaitable[object]], every: float) -> None:
         """Run a step until cancelled."""
         task = asyncio.current_task()
-        # On Python 3.11, redis-py swallows a cancellation that arrives while it sends a command.
-        while not (task and task.cancelling()):
-            await asyncio.sleep(every if await self.attempt(step) else max(every, RETRY_PAUSE))
-        raise asyncio.CancelledError
+        while True:
+            taken = await self.attempt(step)
+            # On Python 3.11, redis-py swallows a cancellation that arrives while it sends a command.
+            if task and task.cancelling():
+                raise asyncio.CancelledError
+            await asyncio.sleep(every if taken else max(every, RETRY_PAUSE))
 
     async def close(self) -> None:
         await self.client.aclose()
