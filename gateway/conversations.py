@@ -19,7 +19,7 @@ from gateway.dialects.responses.listing import list_items
 from gateway.dialects.responses.reply import ID_DIGITS
 from gateway.dialects.responses.shelf import Record, Segment, Shelf
 from gateway.shared.conversations import SharedShelves
-from gateway.shared.link import OUTAGES, Link
+from gateway.shared.link import Link
 
 BATCH_BYTES = 2**19
 BATCH_PAUSE = 0.005
@@ -83,7 +83,7 @@ class Conversations:
             if self._shared:
                 try:
                     await self._shared.delete(tenant, id)
-                except OUTAGES:
+                except self._shared.outages:
                     raise _unreachable() from None
             self._remove(tenant, id)
         return json.encode({"id": id, "object": "response", "deleted": True})
@@ -141,7 +141,7 @@ class Conversations:
                     if record := await self._shared.get(tenant, id):
                         self._put(tenant, record)
                         break
-            except OUTAGES:
+            except self._shared.outages:
                 raise _unreachable() from None
         return record if record and record.expires > time.time() else None
 

@@ -69,6 +69,12 @@ class Choice(Struct, gc=False):
     matched_stop: Any = None  # SGLang
 
     @property
+    def token_logprobs(self) -> list[Raw] | None:
+        """Copies, so that they hold no chunk alive. The decoder has not checked their UTF-8."""
+        entries = self.logprobs and self.logprobs.content
+        return [Raw(bytes(each).decode(errors="replace")) for each in entries] if entries else None
+
+    @property
     def stop_string(self) -> str | None:
         """An integer in its place is a token id."""
         matched = self.stop_reason or self.matched_stop

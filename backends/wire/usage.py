@@ -15,6 +15,7 @@ class Usage(Struct, frozen=True, gc=False):
     written: int = 0
     reasoning: int = 0
     reported: bool = False  # whether the engine gave a figure for `cached`
+    reports_writes: bool = False  # and for `written`
 
 
 class Details(Struct, frozen=True, gc=False):
@@ -23,6 +24,11 @@ class Details(Struct, frozen=True, gc=False):
     cache_creation_tokens: int | None = None  # SambaNova
     created_cache_tokens: int | None = None  # vLLM
     reasoning_tokens: int | None = None
+
+    @property
+    def written(self) -> int | None:
+        names = self.cache_write_tokens, self.cache_creation_tokens, self.created_cache_tokens
+        return None if names == (None, None, None) else names[0] or names[1] or names[2] or 0
 
 
 class Counts(Struct, frozen=True, gc=False):
@@ -74,7 +80,8 @@ def usage_of(reply: Counted, earlier: Usage | None = None) -> Usage | None:
         elif timings is not None and timings.cache_n is not None:
             cached = timings.cache_n
     reported = cached is not None or earlier.reported
-    written = details.cache_write_tokens or details.cache_creation_tokens or details.created_cache_tokens
+    written = details.written
+    reports_writes = written is not None or earlier.reports_writes
     reasoning = (counts.completion_tokens_details or _NO_DETAILS).reasoning_tokens or counts.reasoning_tokens
 
     # Rerankers report a total alone.
@@ -87,7 +94,7 @@ def usage_of(reply: Counted, earlier: Usage | None = None) -> Usage | None:
         prompt, output = _clamp(prompt, MAX_TOKENS), _clamp(output, MAX_TOKENS)
         cached = _clamp(cached, prompt)
         written, reasoning = _clamp(written, prompt - cached), _clamp(reasoning, output)
-    return Usage(prompt, output, cached, written, reasoning, reported)
+    return Usage(prompt, output, cached, written, reasoning, reported, reports_writes)
 
 
 def read_usage(body: bytes) -> Usage | None:

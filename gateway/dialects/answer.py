@@ -75,8 +75,7 @@ def blocks_of(choice: Choice) -> list[Block]:
     if thought := message.thought:
         blocks.append(Block(REASONING, bytearray(thought, "utf-8")))
     if text := message.text:
-        logprobs = choice.logprobs.content if choice.logprobs else None
-        blocks.append(Block(TEXT, bytearray(text, "utf-8"), logprobs=logprobs))
+        blocks.append(Block(TEXT, bytearray(text, "utf-8"), logprobs=choice.token_logprobs))
     ids: set[str] = set()
     for call in message.tool_calls or ():
         name, arguments = (call.function.name, call.function.text) if call.function else ("", "")
@@ -129,7 +128,7 @@ class Sequencer:
         self._size += len(text)
         if logprobs:
             block.logprobs = block.logprobs or []
-            block.logprobs += [each.copy() for each in logprobs]
+            block.logprobs += logprobs
             self._size += sum(map(len, logprobs))
         if block is self.live:
             writer.add(block, text, logprobs)

@@ -119,7 +119,7 @@ class BlockRelay(EventRelay):
             call.usage = usage_of(chunk, call.usage)
         for choice in chunk.choices or ():
             if choice.delta is not None and not call.warming:
-                self._blocks.take(choice.delta, choice.logprobs.content if choice.logprobs else None, self)
+                self._blocks.take(choice.delta, choice.token_logprobs if choice.logprobs else None, self)
             if choice.finish_reason:
                 self._ending = choice
 

@@ -96,9 +96,10 @@ _decode_items = json.Decoder(list[Raw]).decode
 
 
 class SharedShelves:
-    """Every method raises what the Redis client does."""
+    """Every method raises one of `outages` while Redis is away."""
 
     def __init__(self, link: Link, ttl_seconds: float, max_bytes: int) -> None:
+        self.outages = link.outages
         self._link = link
         self._lifetime = max(1, round(ttl_seconds * 1000))
         self._max_bytes = max_bytes

@@ -73,7 +73,7 @@ def requests(dialect, count, escaped, make):
         for text in texts:
             body = text.replace(TAIL.encode(), b"%d" % len(rounds))
             began = time.thread_time()
-            call = read(body, None)
+            call = read(body, None, dialect)  # a tenant of its own, which shares no memo
             call.body(RENDERING)
             call.reply(REPLY)
             spent += time.thread_time() - began

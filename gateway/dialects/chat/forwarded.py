@@ -1,6 +1,5 @@
 """Requests that go to the engine in the caller's own words."""
 
-from operator import methodcaller
 from typing import Any
 
 from msgspec import Raw, Struct, json
@@ -11,13 +10,10 @@ from gateway.dialects.base import Call, Relay, Rendering
 from gateway.dialects.chat.relay import ChatRelay
 from gateway.dialects.chat.usage import is_standard, with_usage
 from gateway.dialects.fields import render
-from gateway.dialects.prompt.memo import seed_of
-from gateway.dialects.prompt.resuming import read_resuming
-from gateway.dialects.reading import Key, Name, convert, load
+from gateway.dialects.reading import Key, Name, check_size, convert, load, read_body
 
 # One scan gives every field, with each array split into raw slices.
-_decode = json.Decoder(dict[str, list[Raw] | dict[str, Raw] | str | int | float | bool | None]).decode
-_messages = methodcaller("get", "messages")
+decode_fields = json.Decoder(dict[str, list[Raw] | dict[str, Raw] | str | int | float | bool | None]).decode
 
 
 class StreamOptions(Struct, gc=False):
@@ -41,8 +37,7 @@ class Forwarded(Call):
     bulk: tuple[str, ...] = ()  # the fields that a subclass reads by itself, left as raw slices
 
     def __init__(self, body: bytes, model: str | None, tenant: str = "") -> None:
-        self._seed = seed_of(tenant)
-        fields: dict[str, Any] = read_resuming(_decode, body, _messages, self._seed)
+        fields = self._read(body, tenant)
         for name, value in fields.items():
             if isinstance(value, (list, dict)) and name not in self.bulk:
                 fields[name] = load(json.encode(value), name[:100])
@@ -56,6 +51,10 @@ class Forwarded(Call):
         limit = head.max_completion_tokens or head.max_tokens
         if limit and limit > 0:  # llama.cpp takes -1 for no limit
             self.max_tokens = min(limit, 2**31)
+
+    def _read(self, body: bytes, tenant: str) -> dict[str, Any]:
+        check_size(body)
+        return read_body(decode_fields, body)
 
     def body(self, rendering: Rendering) -> bytes:
         return render(self._fields, rendering)

@@ -2,14 +2,17 @@
 
 from typing import Any
 
-from msgspec import Struct
+from msgspec import Raw, Struct, json
 
 from gateway.dialects.base import Rendering
-from gateway.dialects.chat.forwarded import Completion
+from gateway.dialects.chat.forwarded import Completion, decode_fields
 from gateway.dialects.fields import render
-from gateway.dialects.prompt.history import HistoryReader, Translation
+from gateway.dialects.prompt.history import HistoryReader
+from gateway.dialects.prompt.memo import seed_of
 from gateway.dialects.prompt.message import NOISE, Message, Part, without_noise
+from gateway.dialects.prompt.resuming import BodyReader
 from gateway.dialects.prompt.tools import NO_TOOLS, ToolReader, Tools, tools_of
+from gateway.dialects.prompt.turns import Translation
 from gateway.dialects.reading import Json, Name, check_count, convert, invalid, load
 
 
@@ -64,6 +67,7 @@ def _quiet(content: str | list[Part]) -> Any:
     return parts
 
 
+_body = BodyReader(decode_fields, "messages", ("tools",))
 _tools = ToolReader(_translate_tools)
 _history = HistoryReader("chat", _translate)
 
@@ -78,12 +82,16 @@ class ChatCall(Completion):
             raise invalid("messages", "field required" if messages is None else "expected an array")
         check_count(messages, "messages")
         tools, listed = NO_TOOLS, self._fields.get("tools")
-        if listed is not None and not isinstance(listed, list):
+        if listed is not None and not isinstance(listed, (list, Raw)):
             raise invalid("tools", "expected an array")
         if listed:
-            tools = _tools(b"[%b]" % b",".join(self._fields.pop("tools")), self._seed)
+            tools = _tools(json.encode(self._fields.pop("tools")), self._seed)
         self._prompt = _history.read(messages, tools, self._seed, "messages[{}]".format)
         self.pieces = self._prompt.pieces
+
+    def _read(self, body: bytes, tenant: str) -> dict[str, Any]:
+        self._seed = seed_of(tenant)
+        return _body.read(body, self._seed)
 
     def body(self, rendering: Rendering) -> bytes:
         return self._prompt.body(render(self._fields, rendering), rendering)

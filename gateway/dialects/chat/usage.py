@@ -17,14 +17,13 @@ def is_standard(reply: Counted, usage: Usage) -> bool:
     counts = reply.usage
     if counts is None or (details := counts.prompt_tokens_details) is None:
         return False
-    written = details.cache_write_tokens or details.cache_creation_tokens or details.created_cache_tokens
     output = counts.completion_tokens_details
     return (
         counts.prompt_tokens == usage.prompt
         and counts.completion_tokens == usage.output
         and counts.total_tokens is not None
         and details.cached_tokens == usage.cached
-        and (written or 0) == usage.written
+        and (details.written or 0) == usage.written
         and (not usage.reasoning or (output is not None and output.reasoning_tokens is not None))
     )
 

@@ -4,7 +4,6 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
-from gateway.dialects.prompt.history import Translation
 from gateway.dialects.prompt.message import (
     Function,
     Message,
@@ -18,6 +17,7 @@ from gateway.dialects.prompt.message import (
     tool_messages,
 )
 from gateway.dialects.prompt.tools import Tools, function_tool, tools_of
+from gateway.dialects.prompt.turns import Translation
 from gateway.dialects.reading import Json, Name, invalid, read, refuse
 
 

@@ -1,7 +1,6 @@
 """A Messages request."""
 
 import os
-from operator import attrgetter
 from typing import Any, Literal
 
 from msgspec import Raw, Struct, json
@@ -16,7 +15,7 @@ from gateway.dialects.messages.stream import MessagesRelay
 from gateway.dialects.prompt.history import HistoryReader
 from gateway.dialects.prompt.memo import seed_of
 from gateway.dialects.prompt.message import NOISE, without_noise
-from gateway.dialects.prompt.resuming import read_resuming
+from gateway.dialects.prompt.resuming import BodyReader
 from gateway.dialects.prompt.tools import NO_TOOLS, ToolReader, Tools
 from gateway.dialects.reading import Json, Key, Name, Tokens, check_count, invalid, read, refuse
 from gateway.dialects.translated import EFFORTS, NULL, Options, Translated
@@ -63,8 +62,7 @@ class Request(Options, kw_only=True, gc=False):
     thread: Any = None
 
 
-_decode = json.Decoder(Request).decode
-_messages = attrgetter("messages")
+_body = BodyReader(json.Decoder(Request).decode, "messages", ("system", "tools"))
 _decode_slices = json.Decoder(list[Raw]).decode
 _tools = ToolReader(translate_tools)
 _history = HistoryReader("messages", translate)
@@ -75,7 +73,7 @@ class CountCall(Translated):
 
     def __init__(self, body: bytes, model: str | None, tenant: str = "") -> None:
         seed = seed_of(tenant)
-        request = read_resuming(_decode, body, _messages, seed)
+        request = _body.read(body, seed)
         super().__init__(model or request.model, request, request.max_tokens)
         if request.container or request.mcp_servers or request.thread:
             name = next(name for name in ("container", "mcp_servers", "thread") if getattr(request, name))

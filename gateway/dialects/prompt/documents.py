@@ -10,32 +10,38 @@ from xxhash import xxh3_64_intdigest, xxh3_128_digest
 
 from gateway.dialects.prompt.memo import Memo
 from gateway.dialects.prompt.message import USER_OPENING
+from gateway.dialects.reading import Json
 from routing.fingerprint import BLOCK_BYTES, Part, Piece, piece
 
-STRETCH_BYTES = 2**15
-LONG_BYTES = 2 * STRETCH_BYTES
+STRETCH_BYTES = 2**16
+LONG_BYTES = STRETCH_BYTES
+QUESTION_BYTES = 4096  # at a document's end, likely to differ next time
+
+OPENING = b'{"role":"user","content":"'
 
 _opening = re.compile(rb'\{"role": ?"user", ?"content": ?"').match
+_boundary = re.compile(rb"[ \xc2-\xf4]").search  # never inside an escape or another character
 _decode = json.Decoder(str).decode
 
 # A stretch's whole blocks, and the text left over for the next.
 _memo: Memo[tuple[Piece, bytes]] = Memo(4 * 2**20)
 
 
-def long_piece(raw: bytes, seed: int) -> Piece | None:
-    """None unless the slice is the user's, with just a string."""
-    opening = _opening(raw)
-    if opening is None or not raw.endswith(b'"}'):
+def long_piece(raw: Json, seed: int) -> Piece | None:
+    """None unless the slice is long, and the user's, with just a string."""
+    if len(raw) <= LONG_BYTES:
+        return None
+    view, opening = memoryview(raw), _opening(raw)
+    if opening is None or bytes(view[-2:]) != b'"}':
         return None
     _memo.tick()
     at, end = opening.end(), len(raw) - 2
     parts: list[Piece] = []
     over = USER_OPENING
     while at < end:
-        # A space is never part of an escape or of another character.
-        cut = raw.find(b" ", at + STRETCH_BYTES, end) + 1 or end
+        cut = found.start() if (found := _boundary(raw, at + STRETCH_BYTES)) else end
         try:
-            whole, over = _stretch(over, memoryview(raw)[at:cut], seed)
+            whole, over = _stretch(over, view[at:cut], seed)
         except DecodeError:
             return None
         parts.append(whole)
@@ -46,13 +52,17 @@ def long_piece(raw: bytes, seed: int) -> Piece | None:
     return Piece(Part.MESSAGE, xxh3_64_intdigest(blocks), sum([part.size for part in parts]), blocks)
 
 
+def resting_place(raw: Json, seed: int) -> int:
+    """A place late in such a message from which it reads as if it had just opened, or else 0."""
+    found = long_piece(raw, seed) and _boundary(raw, len(raw) - QUESTION_BYTES)
+    return found.start() if found else 0
+
+
 def _stretch(over: bytes, spelt: memoryview, seed: int) -> tuple[Piece, bytes]:
     key = xxh3_128_digest(spelt, xxh3_64_intdigest(over, seed))
-    if entry := _memo.young.get(key):
+    if entry := _memo.get(key):
         return entry
-    if (entry := _memo.take_old(key)) is None:
-        text = over + _decode(b"".join([b'"', spelt, b'"'])).encode()
-        whole = len(text) - len(text) % BLOCK_BYTES
-        entry = piece(Part.MESSAGE, text[:whole]), text[whole:]
-    _memo.put(key, entry, 2 * BLOCK_BYTES + len(entry[0].blocks))
-    return entry
+    text = over + _decode(b"".join([b'"', spelt, b'"'])).encode()
+    size = len(text) - len(text) % BLOCK_BYTES
+    whole = piece(Part.MESSAGE, text[:size])
+    return _memo.put(key, (whole, text[size:]), 2 * BLOCK_BYTES + len(whole.blocks))

@@ -16,15 +16,14 @@ def seed_of(tenant: str) -> int:
 class Memo(Generic[V]):
     """Holds what the last `span` to 2 × `span` requests used, and at most 2 × `max_bytes`.
 
-    So its size follows the live conversations, and what is seen once soon goes. Large bodies are read on
-    threads: a race can only lose an entry.
+    So its size follows the live conversations, and what is seen once soon goes.
     """
 
-    __slots__ = ("_bytes", "_max_bytes", "_old", "_requests", "_span", "young")
+    __slots__ = ("_bytes", "_max_bytes", "_old", "_requests", "_span", "_young")
 
     def __init__(self, max_bytes: int, span: int = 4096) -> None:
-        self.young: dict[bytes, V] = {}  # look here first, then try `take_old`
-        self._old: dict[bytes, V] = {}
+        self._young: dict[bytes, tuple[V, int]] = {}
+        self._old: dict[bytes, tuple[V, int]] = {}
         self._max_bytes = max_bytes
         self._span = span
         self._bytes = self._requests = 0
@@ -35,19 +34,22 @@ class Memo(Generic[V]):
         if self._requests > self._span:
             self._age()
 
-    def take_old(self, key: bytes) -> V | None:
-        """An entry that was about to go. It stays only if it is put back."""
-        return self._old.pop(key, None)
+    def get(self, key: bytes) -> V | None:
+        if entry := self._young.get(key):
+            return entry[0]
+        if entry := self._old.pop(key, None):
+            return self.put(key, *entry)
+        return None
 
-    def put(self, key: bytes, value: V, weight: int) -> None:
-        if weight > self._max_bytes // 8:
-            return
-        self._bytes += weight
-        if self._bytes > self._max_bytes:
-            self._age()
-            self._bytes = weight
-        self.young[key] = value
+    def put(self, key: bytes, value: V, weight: int) -> V:
+        """Returns the value, which is not kept if it alone would fill a quarter."""
+        if weight <= self._max_bytes // 4:
+            if self._bytes + weight > self._max_bytes:
+                self._age()
+            self._bytes += weight
+            self._young[key] = value, weight
+        return value
 
     def _age(self) -> None:
-        self._old, self.young = self.young, {}
+        self._old, self._young = self._young, {}
         self._bytes = self._requests = 0

@@ -3,7 +3,7 @@
 from typing import Any
 
 from msgspec import UNSET, Struct, UnsetType, json
-from xxhash import xxh3_128_digest
+from xxhash import xxh3_64_intdigest, xxh3_128_digest
 
 # What a picture or a sound counts for, in bytes of text: its tokens have little to do with its encoded size.
 MEDIA_BYTES = 4096
@@ -107,11 +107,10 @@ def _canonical_part(part: Part) -> bytes:
     value = part.get(kind) if isinstance(kind, str) else None
     if kind in ("text", "refusal") and isinstance(value, str):
         return value.encode()
-    size = MEDIA_BYTES
     if kind == "image_url":
         image = value if isinstance(value, dict) else {"url": value}
-        detail = image.get("detail") or "auto"
-        value = [detail, image.get("url")]
-        size = LOW_DETAIL_BYTES if detail == "low" else MEDIA_BYTES
+        detail = str(image.get("detail") or "auto")
+        digest = xxh3_128_digest(str(image.get("url")).encode(), xxh3_64_intdigest(detail.encode()))
+        return digest * ((LOW_DETAIL_BYTES if detail == "low" else MEDIA_BYTES) // len(digest))
     digest = xxh3_128_digest(json.encode(part if value is None else value, order="sorted"))
-    return digest * (size // len(digest))
+    return digest * (MEDIA_BYTES // len(digest))

@@ -2,21 +2,24 @@
 
 Each turn of a conversation resends all the turns before it, and scanning JSON costs thirty times what hashing
 it does. So the places of a body's messages are remembered, under a hash of the bytes up to there. When those
-bytes come again they are cut at the same places, and the decoder gets the rest.
+bytes come again, the decoder gets the body with a stand-in for them. The places are only guesses until the
+stand-in comes out of the decoder where the messages belong; if it does not, the body is read in full.
 """
 
 import contextlib
+import re
 import secrets
 import struct
-from collections.abc import Callable
-from typing import Any, TypeVar
+from collections.abc import Callable, Iterable
+from typing import Any, Generic, TypeVar
 
-from msgspec import Struct
+from msgspec import Raw, Struct, json
 from xxhash import xxh3_128_digest
 
 from backends.failure import Failure
+from gateway.dialects.prompt.documents import OPENING, resting_place
 from gateway.dialects.prompt.memo import Memo
-from gateway.dialects.reading import Json, check_size, read_body
+from gateway.dialects.reading import MAX_MESSAGES, Json, check_size, read_body
 
 T = TypeVar("T")
 
@@ -25,90 +28,197 @@ PROBE = 256
 SMALLEST_BODY = 4 * STEP
 MAX_TRIES = 3  # of starts that are found and then differ
 UNSETTLED = 2  # the last messages, which clients rewrite as they move their cache marks
+MEMO_BYTES = 2 * 2**20
 
-# Stands in for the messages that were cut out. No caller can know it.
-_STAND_IN = b'"%b"' % secrets.token_hex(16).encode()
+_SECRET = secrets.token_hex(16).encode()  # so that no caller can send a stand-in
+_STAND_IN = b'"%b"' % _SECRET
+_comma = re.compile(rb"\s*,\s*").match
+
+
+class Run(Struct, gc=False):
+    """Neighbouring messages that were first seen together."""
+
+    key: bytes  # stands for the body up to their end, and for where they start
+    at: int
+    end: int
+    cuts: struct.Struct
+
+
+class Known(Struct, gc=False):
+    """Stands in a request's list for a run of its messages."""
+
+    body: bytes
+    run: Run
+
+    def messages(self) -> list[Json]:
+        return [*self.run.cuts.unpack_from(self.body, self.run.at)]
+
+
+class Constant(Struct, gc=False):
+    """A large field that every turn repeats, such as the tools."""
+
+    name: str
+    at: int  # from the end, if it follows the messages
+    size: int
+    digest: bytes
+    stand_in: bytes
 
 
 class Start(Struct, gc=False):
-    """From `first` to `end` a body holds whole JSON values, with `comma` between."""
-
-    first: int
-    end: int
-    comma: bytes
-    digest: bytes  # of the body up to `end`
-    cuts: struct.Struct
-    count: int
-
-
-_starts: Memo[Start] = Memo(4 * 2**20)
+    first: int  # where the first message starts
+    runs: tuple[Run, ...] = ()
+    count: int = 0  # of their messages
+    end: int = 0
+    digest: bytes = b""  # of the body up to `end`
+    document: int = 0  # if `end` lies within a long message, where that starts
+    constants: tuple[Constant, ...] = ()
 
 
-def read_resuming(decode: Callable[[bytes], T], body: bytes, messages_of: Callable[[T], Any], seed: int) -> T:
-    """As `read_body`. `messages_of` gives the request's own list of raw slices, if it has one."""
-    if len(body) < SMALLEST_BODY:
-        return read_body(decode, body)
-    check_size(body)
-    _starts.tick()
-    if start := _find(body, seed):
+def in_full(messages: Iterable[Json | Known]) -> list[Json]:
+    return [raw for each in messages for raw in (each.messages() if isinstance(each, Known) else (each,))]
+
+
+class BodyReader(Generic[T]):
+    """As `read_body`, but the list of raw slices in the field `history` may open with `Known` runs.
+
+    Runs do not part two messages for which `joined` holds when they are first seen.
+    """
+
+    def __init__(
+        self,
+        decode: Callable[[bytes], T],
+        history: str,
+        constants: tuple[str, ...],
+        joined: Callable[[Json, Json], bool] = lambda before, after: False,
+    ) -> None:
+        self._decode, self._history, self._constants, self._joined = decode, history, constants, joined
+        self._starts: Memo[Start] = Memo(MEMO_BYTES)
+
+    def read(self, body: bytes, seed: int) -> T:
+        if len(body) < SMALLEST_BODY:
+            return read_body(self._decode, body)
+        check_size(body)
+        start = self._find(body, seed)
+        request = self._resume(body, start, seed) if start else None
+        if request is None:
+            start, request = None, read_body(self._decode, body)
+        messages = _get(request, self._history)
+        if isinstance(messages, list) and messages:
+            self._remember(body, request, messages, start, seed)
+            if start:
+                messages[:0] = [Known(body, run) for run in start.runs]
+        return request
+
+    def _find(self, body: bytes, seed: int) -> Start | None:
+        starts, tries = self._starts, 0
+        starts.tick()
+        for end in range(len(body) - len(body) % STEP, 0, -STEP):
+            if start := starts.get(_key(body, end, seed)):
+                if start.digest == xxh3_128_digest(memoryview(body)[: start.end], seed):
+                    return start
+                if (tries := tries + 1) == MAX_TRIES:
+                    break
+        return None
+
+    def _resume(self, body: bytes, start: Start, seed: int) -> T | None:
+        """The request, with only the messages that follow the start's runs."""
+        view = memoryview(body)
+        holes = [(start.first, start.end, _STAND_IN + b"," + OPENING if start.document else _STAND_IN)]
+        same = []
+        for constant in start.constants:
+            at = constant.at % len(body)
+            if xxh3_128_digest(text := view[at : at + constant.size], seed) == constant.digest:
+                holes.append((at, at + constant.size, constant.stand_in))
+                same.append((constant, text))
+        parts: list[bytes | memoryview] = []
+        done = 0
+        for at, end, stand_in in sorted(holes):
+            parts += view[done:at], stand_in
+            done = end
         # An error is reported from the whole body, so that its positions are right.
         with contextlib.suppress(Failure):
-            request = read_body(
-                decode, b"".join([body[: start.first], _STAND_IN, memoryview(body)[start.end :]])
-            )
-            messages = messages_of(request)
-            # Only this shows that the cut was at the head of the list, and that no later key replaces it.
-            if isinstance(messages, list) and messages and bytes(messages[0]) == _STAND_IN:
-                messages[:1] = start.cuts.unpack_from(body, start.first)
-                _remember(body, messages, start, seed)
-                return request
-    request = read_body(decode, body)
-    if isinstance(messages := messages_of(request), list):
-        _remember(body, messages, None, seed)
-    return request
+            request = read_body(self._decode, b"".join([*parts, view[done:]]))
+            messages = _get(request, self._history)
+            if not isinstance(messages, list) or not 1 < len(messages) <= MAX_MESSAGES - start.count:
+                return None
+            if bytes(messages.pop(0)) != _STAND_IN:
+                return None
+            if start.document:
+                messages[0] = Raw(view[start.document : start.end + len(messages[0]) - len(OPENING)])
+            for constant, text in same:
+                if json.encode(_get(request, constant.name)) != constant.stand_in:
+                    return None
+                _set(request, constant.name, Raw(text))
+            return request
+        return None
+
+    def _remember(self, body: bytes, request: T, fresh: list[Json], known: Start | None, seed: int) -> None:
+        """Carry a start on over the messages that follow it, if they are enough to be worth it."""
+        into = resting_place(fresh[-1], seed) if not (known and known.document and len(fresh) == 1) else 0
+        count = len(fresh) - (1 if into else UNSETTLED)
+        if not into and (count < 1 or sum(map(len, fresh[:count])) < STEP):
+            return
+        while not into and count and self._joined(fresh[count - 1], fresh[count]):
+            count -= 1
+        known = known or Start(body.find(memoryview(fresh[0])[:PROBE]))
+        at = _after(body, known.runs[-1].end) if known.runs else known.first
+        start = Start(known.first, known.runs, known.count + count)
+        if count:
+            if (run := _run(body, at, fresh[:count], seed)) is None:
+                return
+            start.runs, start.end, at = (*known.runs, run), run.end, _after(body, run.end)
+        if into and body.startswith(fresh[-1], at):
+            start.document, start.end = at, at + into
+        if start.end >= STEP:
+            start.digest = xxh3_128_digest(memoryview(body)[: start.end], seed)
+            found = [
+                _constant(body, name, _get(request, name), start.first, seed) for name in self._constants
+            ]
+            start.constants = tuple(filter(None, found))
+            weight = 1000 + 8 * len(start.runs) + 48 * start.count
+            self._starts.put(_key(body, start.end - start.end % STEP, seed), start, weight)
 
 
 def _key(body: bytes, end: int, seed: int) -> bytes:
     return xxh3_128_digest(body[end - PROBE : end], seed ^ end)
 
 
-def _find(body: bytes, seed: int) -> Start | None:
-    tries = 0
-    for end in range(len(body) - len(body) % STEP, 0, -STEP):
-        key = _key(body, end, seed)
-        start = _starts.young.get(key)
-        if start is None and (start := _starts.take_old(key)):
-            _keep(key, start)
-        if start is None:
-            continue
-        if start.digest == xxh3_128_digest(memoryview(body)[: start.end], seed):
-            return start
-        if (tries := tries + 1) == MAX_TRIES:
-            break
-    return None
+def _after(body: bytes, end: int) -> int:
+    """Where the next message starts, if one ends here; or else the body's end."""
+    comma = _comma(body, end)
+    return comma.end() if comma else len(body)
 
 
-def _remember(body: bytes, messages: list[Json], known: Start | None, seed: int) -> None:
-    fresh = messages[known.count if known else 0 : -UNSETTLED]
-    if sum(map(len, fresh)) < STEP:
-        return
-    if known:
-        first, comma, at, layout = known.first, known.comma, known.end, known.cuts.format
-        fresh = [b"", *fresh]
-    else:
-        # The decoder does not say where its slices lie. This guess is checked just below.
-        first = at = body.find(memoryview(messages[0])[:PROBE])
-        after = first + len(messages[0])
-        comma, layout = body[after : body.find(memoryview(messages[1])[:1], after, after + PROBE)], ""
-    text = comma.join(fresh) if comma.strip() == b"," else b""
-    if first < 0 or not text or not body.startswith(text, at):
-        return
+def _run(body: bytes, at: int, messages: list[Json], seed: int) -> Run | None:
+    """The decoder does not say where its slices lie, so `at` is a guess."""
+    comma = _comma(body, at + len(messages[0]))
+    if comma is None or not body.startswith(text := comma[0].join(messages), at):
+        return None
+    cuts = struct.Struct(f"{len(comma[0])}x".join([f"{len(raw)}s" for raw in messages]))
     end = at + len(text)
-    layout += f"{len(comma)}x".join([f"{len(raw)}s" if len(raw) else "" for raw in fresh])
-    digest = xxh3_128_digest(memoryview(body)[:end], seed)
-    start = Start(first, end, comma, digest, struct.Struct(layout), len(messages) - UNSETTLED)
-    _keep(_key(body, end - end % STEP, seed), start)
+    return Run(xxh3_128_digest(memoryview(body)[:end], seed) + b"%d" % at, at, end, cuts)
 
 
-def _keep(key: bytes, start: Start) -> None:
-    _starts.put(key, start, 400 + 48 * start.count)
+def _constant(body: bytes, name: str, value: Any, first: int, seed: int) -> Constant | None:
+    text = json.encode(value)
+    if len(text) < STEP:
+        return None
+    at = body.find(text[:PROBE], 0, first)
+    at = body.rfind(text[-PROBE:]) + PROBE - len(text) if at < 0 else at
+    if at < 0 or not body.startswith(text, at):
+        return None
+    stand_in = b'["%b %b"]' % (_SECRET, name.encode())
+    return Constant(
+        name, at if at < first else at - len(body), len(text), xxh3_128_digest(text, seed), stand_in
+    )
+
+
+def _get(request: Any, name: str) -> Any:
+    return request.get(name) if isinstance(request, dict) else getattr(request, name)
+
+
+def _set(request: Any, name: str, value: Raw) -> None:
+    if isinstance(request, dict):
+        request[name] = value
+    else:
+        setattr(request, name, value)

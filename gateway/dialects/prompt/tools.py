@@ -65,8 +65,5 @@ class ToolReader(Generic[T]):
     def __call__(self, raw: Json, seed: int) -> T:
         memo, key = self._memo, xxh3_128_digest(raw, seed)
         memo.tick()
-        tools = memo.young.get(key)
-        if tools is None:
-            tools = memo.take_old(key) or self._translate(raw)
-            memo.put(key, tools, 5 * len(raw) + 1000)  # the engine's text, and the schemas as objects
-        return tools
+        # The weight is of the engine's text, and of the schemas as objects.
+        return memo.get(key) or memo.put(key, self._translate(raw), 5 * len(raw) + 1000)

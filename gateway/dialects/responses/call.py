@@ -1,7 +1,6 @@
 """A Responses request."""
 
-from collections.abc import Mapping
-from operator import attrgetter
+from collections.abc import Mapping, Sequence
 
 from msgspec import json
 
@@ -11,7 +10,7 @@ from gateway.dialects.answer import Block
 from gateway.dialects.base import Relay
 from gateway.dialects.prompt.history import HistoryReader
 from gateway.dialects.prompt.memo import seed_of
-from gateway.dialects.prompt.resuming import read_resuming
+from gateway.dialects.prompt.resuming import BodyReader, in_full
 from gateway.dialects.prompt.tools import ToolReader
 from gateway.dialects.reading import MAX_MESSAGES, Json, check_count, invalid, load, read, refuse
 from gateway.dialects.responses.grouping import (
@@ -19,9 +18,10 @@ from gateway.dialects.responses.grouping import (
     TOOLS,
     UNREADABLE,
     Head,
+    Items,
     decode_head,
-    sides_of,
-    slices_of,
+    group,
+    joined,
 )
 from gateway.dialects.responses.items import read_item, translate
 from gateway.dialects.responses.reply import Draft
@@ -30,10 +30,9 @@ from gateway.dialects.responses.stream import ResponsesRelay
 from gateway.dialects.responses.tools import EMPTY, translate_tools
 from gateway.dialects.translated import NULL, Translated
 
-_decode = json.Decoder(Request).decode
-_input = attrgetter("input")
+_body = BodyReader(json.Decoder(Request).decode, "input", ("instructions", "tools"), joined)
 _toolbox = ToolReader(translate_tools)
-_history = HistoryReader("responses", translate)
+_history = HistoryReader("responses", translate, group)
 
 
 class ResponsesCall(Translated):
@@ -43,7 +42,7 @@ class ResponsesCall(Translated):
 
     def __init__(self, body: bytes, model: str | None, tenant: str = "") -> None:
         self._seed = seed_of(tenant)
-        self._request = request = read_resuming(_decode, body, _input, self._seed)
+        self._request = request = _body.read(body, self._seed)
         if not (model := model or request.model):
             raise invalid("model", "field required")
         if request.background or request.conversation or request.prompt or request.moderation:
@@ -59,31 +58,33 @@ class ResponsesCall(Translated):
         self.compare_with = cache.comparison_response_id if cache else None
         self.previous_id = request.previous_response_id or None
 
-        self.items: list[Json]  # this request's own
+        entries: Sequence[Json] = request.input or ()  # type: ignore[assignment]
         if isinstance(request.input, str):
-            self.items = [json.encode({"role": "user", "content": request.input})]
-        else:
-            self.items = [*request.input] if request.input else []
-        if self.items:
-            check_count(self.items, "input")
-        self._sides = sides_of(self.items, self._seed)
-        self.references = self._references() if REFERENCE in self._sides else {}
-        if UNREADABLE in self._sides:
+            entries = [json.encode({"role": "user", "content": request.input})]
+        elif entries:
+            check_count(entries, "input")
+        self._own = own = Items(entries, self._seed)
+        self.references = self._references() if REFERENCE in own.all_sides else {}
+        if UNREADABLE in own.all_sides:
             self._blame()
         self.uses_store = self.draft.response.store
         if self.previous_id or self.references:
             self.uses_store = True
         else:
-            self._read_prompt([])
+            self._read_prompt(own)
+
+    @property
+    def items(self) -> list[Json]:
+        """This request's own."""
+        return in_full(self._own.entries)
 
     def resume(self, earlier: list[Json], referenced: Mapping[int, Json]) -> None:
         """`referenced` has an item for each place in `references`."""
         if referenced:
-            self.items = [referenced.get(at, raw) for at, raw in enumerate(self.items)]
-            self._sides = sides_of(self.items, self._seed)
-        if len(earlier) + len(self.items) > MAX_MESSAGES:
+            self._own = Items([referenced.get(at, raw) for at, raw in enumerate(self.items)], self._seed)
+        if len(earlier) + len(self._own.all_sides) > MAX_MESSAGES:
             raise invalid("previous_response_id", f"the conversation has more than {MAX_MESSAGES:,} items")
-        self._read_prompt(earlier)
+        self._read_prompt(Items(earlier + self.items, self._seed) if earlier else self._own)
 
     def write(self, blocks: list[Block], ending: Choice) -> bytes:
         for block in blocks:
@@ -97,19 +98,15 @@ class ResponsesCall(Translated):
         # Codex shortens its history on this code only if it comes in `response.failed`.
         return self.stream and failure.kind is Kind.CONTEXT_OVERFLOW
 
-    def _read_prompt(self, earlier: list[Json]) -> None:
-        request, items, sides = self._request, self.items, self._sides
-        if earlier:
-            items, sides = earlier + items, sides_of(earlier, self._seed) + sides
-        toolbox = EMPTY
-        if TOOLS in sides or request.tools != NULL:
-            added = [raw for raw, side in zip(items, sides, strict=True) if side == TOOLS]
-            toolbox = _toolbox(b"[%b]" % b",".join([request.tools, *added]), self._seed)
+    def _read_prompt(self, items: Items) -> None:
+        request, toolbox = self._request, EMPTY
+        if TOOLS in items.all_sides or request.tools != NULL:
+            toolbox = _toolbox(b"[%b]" % b",".join([request.tools, *items.added_tools()]), self._seed)
         self.draft.use(toolbox)
         if toolbox is not EMPTY or request.tool_choice:
             self.fields.update(tool_fields(request, toolbox))
 
-        slices = slices_of(items, sides)
+        slices = items.slices()
         if request.instructions != NULL:
             if memoryview(request.instructions)[0] != ord('"'):
                 raise invalid("instructions", "expected str")
@@ -124,13 +121,13 @@ class ResponsesCall(Translated):
         self.pieces = self.prompt.pieces
 
     def _references(self) -> dict[int, str]:
-        places = [at for at, side in enumerate(self._sides) if side == REFERENCE]
-        return {at: decode_head(self.items[at]).id or "" for at in places}
+        each = enumerate(self._own.each())
+        return {at: decode_head(raw).id or "" for at, (raw, side) in each if side == REFERENCE}
 
     def _blame(self) -> None:
         """Items are translated in groups, so find the one at fault."""
         load(self._request.instructions, "instructions")
-        for at, (raw, side) in enumerate(zip(self.items, self._sides, strict=True)):
+        for at, (raw, side) in enumerate(self._own.each()):
             if side == UNREADABLE:
                 read(raw, Head, f"input[{at}]")
             if side not in (TOOLS, REFERENCE):

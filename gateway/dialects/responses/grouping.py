@@ -1,15 +1,18 @@
 """Which input items make one Chat message. Reasoning, text and each call are items of their own here."""
 
 import re
+from collections.abc import Sequence
 
 from msgspec import DecodeError, Struct, json
 from xxhash import xxh3_128_digest
 
 from gateway.dialects.prompt.memo import Memo
+from gateway.dialects.prompt.resuming import Known, in_full
 from gateway.dialects.reading import Json
 
 # An item's side is one letter, so that a history is a string to search.
 ALONE, ASSISTANT, RESULT, TOOLS, REFERENCE, UNREADABLE = ".art&?"
+SHORT_BYTES = 512  # an item that is as quick to decode as to look up
 
 _SIDES: dict[str | None, str] = {
     "reasoning": ASSISTANT,
@@ -20,7 +23,9 @@ _SIDES: dict[str | None, str] = {
     "additional_tools": TOOLS,
     "item_reference": REFERENCE,
 }
-_runs = re.compile(f"{ASSISTANT}{ASSISTANT}+|{RESULT}{RESULT}+").finditer
+_groups = re.compile(f"{ASSISTANT}{ASSISTANT}+|{RESULT}{RESULT}+|{TOOLS}").finditer
+_users = re.compile(rb'\{(?:"type": ?"message", ?)?"role": ?"user",').match
+_JOINED = (2 * ASSISTANT, 2 * RESULT)
 
 
 class Head(Struct, gc=False):
@@ -30,42 +35,82 @@ class Head(Struct, gc=False):
 
 
 decode_head = json.Decoder(Head).decode
-_memo: Memo[str] = Memo(8 * 2**20)
+_memo: Memo[str] = Memo(4 * 2**20)
 
 
-def sides_of(items: list[Json], seed: int) -> str:
-    if len(items) < 3:
-        return "".join(map(_side, items))
-    _memo.tick()
-    recall = _memo.young.get
-    return "".join([recall(xxh3_128_digest(raw, seed)) or _learn(raw, seed) for raw in items[:-1]]) + _side(
-        items[-1]
-    )
+class Items:
+    """A history's items, each with its side. A known run has the sides of all its items."""
+
+    __slots__ = ("all_sides", "entries", "sides")
+
+    def __init__(self, entries: Sequence[Json | Known], seed: int) -> None:
+        _memo.tick()
+        self.entries = entries
+        self.sides = [_recalled(entry, seed) for entry in entries[:-1]]
+        self.sides += map(_side, entries[-1:])  # type: ignore[arg-type]
+        self.all_sides = "".join(self.sides)
+
+    def each(self) -> list[tuple[Json, str]]:
+        return list(zip(in_full(self.entries), self.all_sides, strict=True))
+
+    def added_tools(self) -> list[Json]:
+        return [
+            raw
+            for entry, sides in zip(self.entries, self.sides, strict=True)
+            if TOOLS in sides
+            for raw, side in zip(in_full([entry]), sides, strict=True)
+            if side == TOOLS
+        ]
+
+    def slices(self) -> list[Json | Known]:
+        """A known run stays whole, unless a message lies partly in it."""
+        entries, sides = self.entries, self.sides
+        runs = 0
+        while runs < len(entries) and isinstance(entries[runs], Known):
+            if sides[runs][-1] + sides[runs + 1][0] in _JOINED:
+                break
+            runs += 1
+        if not runs:
+            return [*_grouped(in_full(entries), self.all_sides)]
+        return [*entries[:runs], *_grouped(in_full(entries[runs:]), "".join(sides[runs:]))]
 
 
-def slices_of(items: list[Json], sides: str) -> list[Json]:
+def group(items: list[Json]) -> list[Json]:
+    return _grouped(items, "".join(map(_side, items)))
+
+
+def joined(before: Json, after: Json) -> bool:
+    return _side(before) + _side(after) in _JOINED
+
+
+def _grouped(items: list[Json], sides: str) -> list[Json]:
     """Each slice is one item, or an array of neighbours that are translated together."""
-    if TOOLS in sides:
-        items = [raw for raw, side in zip(items, sides, strict=True) if side != TOOLS]
-        sides = sides.replace(TOOLS, "")
     slices: list[Json] = []
     done = 0
-    for run in _runs(sides):
-        start, end = run.span()
+    for found in _groups(sides):
+        start, end = found.span()
         slices += items[done:start]
-        slices.append(b"[%b]" % b",".join(items[start:end]))
+        if found[0] != TOOLS:
+            slices.append(b"[%b]" % b",".join(items[start:end]))
         done = end
     return slices + items[done:]
 
 
-def _learn(raw: Json, seed: int) -> str:
-    key = xxh3_128_digest(raw, seed)
-    side = _memo.take_old(key) or _side(raw)
-    _memo.put(key, side, 100)
-    return side
+def _recalled(entry: Json | Known, seed: int) -> str:
+    if isinstance(entry, Known):
+        if sides := _memo.get(entry.run.key):
+            return sides
+        sides = "".join([_recalled(raw, seed) for raw in entry.messages()])
+        return _memo.put(entry.run.key, sides, 200 + len(sides))
+    if len(entry) < SHORT_BYTES:
+        return _side(entry)
+    key = xxh3_128_digest(entry, seed)
+    return _memo.get(key) or _memo.put(key, _side(entry), 200)
 
 
 def _side(raw: Json) -> str:
+    if _users(raw):  # seen without a scan, which counts for a document or an image
+        return ALONE
     try:
         head = decode_head(raw)
     except (DecodeError, RecursionError):

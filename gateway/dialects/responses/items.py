@@ -5,7 +5,6 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
-from gateway.dialects.prompt.history import Translation
 from gateway.dialects.prompt.message import (
     Function,
     Message,
@@ -18,6 +17,7 @@ from gateway.dialects.prompt.message import (
     text_part,
     tool_messages,
 )
+from gateway.dialects.prompt.turns import Translation
 from gateway.dialects.reading import Json, convert, load
 from gateway.dialects.responses.tools import flat_name
 

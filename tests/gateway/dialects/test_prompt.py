@@ -8,7 +8,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from backends.failure import Failure
 from gateway.dialects.base import Rendering
+from gateway.dialects.prompt import resuming
 from gateway.dialects.prompt.memo import Memo
 from gateway.dialects.prompt.message import MEDIA_BYTES
 from routing.fingerprint import Part
@@ -216,12 +218,15 @@ def test_an_image_counts_by_a_nominal_size_its_bytes_and_its_detail():
     assert len({piece(big), piece(big + "B"), piece(big, detail="high"), piece(big, detail="low")}) == 4
 
 
+SPELLINGS = [{}, {"separators": (",", ":"), "ensure_ascii": False}, {"indent": 2}]
+
+
 def long_history(rng, count):
     return [f"{rng.random()} " + "é \n" * rng.choice([1, 700]) for _ in range(count)]
 
 
 @every_dialect
-@pytest.mark.parametrize("spelling", [{}, {"separators": (",", ":"), "ensure_ascii": False}, {"indent": 2}])
+@pytest.mark.parametrize("spelling", SPELLINGS)
 def test_a_body_that_starts_like_an_earlier_one_reads_as_if_it_were_new(dialect, spelling):
     rng = random.Random(7)
     turns = long_history(rng, 15)
@@ -236,9 +241,86 @@ def test_a_body_that_starts_like_an_earlier_one_reads_as_if_it_were_new(dialect,
             case _:
                 turns += [*long_history(rng, 1), turns[0]]
         body = json.dumps(request(dialect, turns, temperature=step / 100), **spelling).encode()
-        usual, stranger = (DIALECTS[dialect].read(body, None, tenant) for tenant in ("", f"new {step}"))
-        assert (usual.pieces, usual.body(Rendering("m"))) == (stranger.pieces, stranger.body(Rendering("m")))
-        assert [each["content"] for each in json.loads(usual.body(Rendering("m")))["messages"]] == turns
+        assert [each["content"] for each in json.loads(plainly(dialect, body, step)[1])["messages"]] == turns
+
+
+def plainly(dialect, body, step):
+    """A body reads as it does for a tenant that has sent nothing before. Returns the engine's request."""
+    results = []
+    for tenant in ("", f"new {step}"):
+        try:
+            asked = DIALECTS[dialect].read(body, None, tenant)
+        except Failure as failure:
+            results.append(failure.message)
+        else:
+            rendering = Rendering("m", late_system=step % 2 == 0)
+            results.append(
+                (
+                    asked.pieces,
+                    asked.body(rendering),
+                    getattr(asked, "items", None) and [*map(bytes, asked.items)],
+                )
+            )
+    assert results[0] == results[1]
+    return results[0]
+
+
+@every_dialect
+@pytest.mark.parametrize("spelling", SPELLINGS)
+def test_an_agents_history_reads_the_same_however_much_of_it_is_known(dialect, spelling):
+    rng = random.Random(11)
+    talk = Conversation("Be. " * 1500, [("f", "Does. " * 900, NESTED)], [], "Go on.")
+    field = "input" if dialect == "responses" else "messages"
+    extras = [{"role": "system", "content": "Note."}, {"role": "user"}, 5]
+    extras += [{"type": "additional_tools", "tools": [{"type": "function", "name": "g"}]}] * (
+        field == "input"
+    )
+    kept, served = [], 0
+    for step in range(150):
+        question, answer, thought, result = long_history(rng, 4)
+        calls = [("f", {"a": None, "z": step}, result)] * rng.randrange(3)
+        talk.history = [*talk.history, Exchange(question, answer, rng.choice(["", thought]), calls)]
+        match rng.randrange(12):
+            case 0:
+                del talk.history[rng.randrange(len(talk.history)) :]
+            case 1:
+                talk.tools = [("f", rng.choice(["Does. ", "Goes. "]) * 900, rng.choice([NESTED, SCHEMA]))]
+            case 2:
+                kept = [(rng.randrange(30), rng.choice(extras))]
+        body = talk.body(dialect)
+        for at, extra in kept:
+            body[field].insert(at, extra)
+        if step % 3 == 0:  # a client can go on from the middle of a message
+            at = rng.randrange(len(body[field]))
+            body[field][at + 1 :] = [body[field][at]] * 3
+        for _ in range(2):
+            served += not isinstance(plainly(dialect, json.dumps(body, **spelling).encode(), step), str)
+    assert served > 100
+
+
+@every_dialect
+@pytest.mark.parametrize("spelling", SPELLINGS)
+def test_questions_on_one_long_document_read_as_if_it_were_new(dialect, spelling):
+    document = "".join(random.Random(2).choices(["é", " ", "\\", '"', "🦊", "word "], k=60_000))
+    for system in (None, "Be."):
+        for step, turns in enumerate(
+            [["Why?"], ["How?"], ["Why?", "So.", "And?"], ["Why?", "So.", "But?"], [""]]
+        ):
+            turns[0] = document + turns[0]
+            body = json.dumps(request(dialect, turns, system=system), **spelling).encode()
+            assert json.loads(plainly(dialect, body, step)[1])["messages"][-1]["content"] == turns[-1]
+            assert "not valid JSON" in plainly(dialect, body[:-40] + b'"\\' + body[-3:], step)
+
+
+@every_dialect
+def test_a_known_start_is_not_scanned_again(dialect, monkeypatch):
+    talk = Conversation("Be. " * 5000, [("f", "Does. " * 5000, SCHEMA)], [], "Go on.")
+    talk.history = [Exchange(f"{n} " * 500, "So.", calls=[("f", {}, "ok")]) for n in range(50)]
+    body, scanned = json.dumps(talk.body(dialect), separators=(",", ":")).encode(), []
+    monkeypatch.setattr(resuming, "read_body", lambda decode, text: scanned.append(len(text)) or decode(text))
+    for question in (b"Go on.", b"And now?"):
+        read(dialect, body.replace(b"Go on.", question))
+    assert scanned[0] > 100_000 > 2000 > scanned[1]
 
 
 def test_a_known_start_does_not_decide_what_follows_it():
@@ -265,11 +347,10 @@ def test_a_very_long_message_hashes_as_it_would_in_one_go(ascii, words):
 
 def test_a_memo_keeps_what_is_in_use_and_stays_within_its_bounds():
     memo = Memo(max_bytes=800, span=20)
-    for n in range(1000):
-        memo.tick()
-        if b"hot" not in memo.young:
-            memo.put(b"hot", memo.take_old(b"hot") or f"made at {n}", 100)
-        memo.put(b"%d" % n, "cold", 100 if n < 500 else 1)
-        assert len(memo.young) <= (8 if n < 500 else 30)
-    memo.put(b"huge", "cold", 101)
-    assert (memo.young[b"hot"], memo.take_old(b"900"), b"huge" in memo.young) == ("made at 0", None, False)
+    memo.put(b"hot", "kept", 100)
+    for weight, forgotten in [(100, 16), (1, 42)]:
+        for n in range(500):
+            memo.tick()
+            memo.put(b"%d" % n, "cold", weight)
+            assert (memo.get(b"hot"), memo.get(b"%d" % (n - forgotten))) == ("kept", None)
+    assert (memo.put(b"huge", "returned", 201), memo.get(b"huge")) == ("returned", None)
