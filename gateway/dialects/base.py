@@ -18,7 +18,7 @@ class Rendering(Struct, frozen=True, gc=False):
     model: str
     reasoning_field: str = "reasoning_content"
     cache_salt: str | None = None  # replaces the caller's; None sends none
-    max_tokens: int | None = None  # lowers the caller's limit
+    max_tokens: int | None = None  # replaces the caller's limit, where the call `fits_output`
     extra: Mapping[str, Any] | None = None  # further top-level fields, which replace the caller's
     late_system: bool = True  # False where the template takes a system message only in first place
 

@@ -17,10 +17,7 @@ def render(fields: dict[str, Any], rendering: Rendering) -> bytes:
     else:
         fields["cache_salt"] = rendering.cache_salt
     if rendering.max_tokens is not None:
-        for name in [name for name in ("max_tokens", "max_completion_tokens") if name in fields] or [
-            "max_tokens"
-        ]:
-            fields[name] = min(fields.get(name) or rendering.max_tokens, rendering.max_tokens)
+        fields["max_tokens"] = rendering.max_tokens
     if rendering.extra:
         fields.update(rendering.extra)
     return _encode(fields)

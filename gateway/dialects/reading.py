@@ -4,6 +4,8 @@ import re
 from codecs import BOM_UTF8
 from collections.abc import Callable, Sized
 from decimal import Decimal
+from itertools import compress
+from operator import attrgetter
 from typing import Annotated, Any, TypeVar
 
 import msgspec
@@ -22,7 +24,8 @@ MAX_VALUES = 2_500_000  # decoded, each takes some 70 bytes
 
 Name = Annotated[str, Meta(min_length=1, max_length=1024)]
 Key = Annotated[str, Meta(max_length=1024)]
-Tokens = Annotated[int, Meta(ge=0, lt=2**31)]
+Count = Annotated[int, Meta(ge=0, lt=2**31)]
+Tokens = Count | Annotated[float, Meta(ge=0, lt=2**31, multiple_of=1)]  # some languages write 200.0
 
 _WINDOW = 2**16
 _PATH = re.compile(r"(.*) - at (?:`key` in )?`\$(.*)`", re.DOTALL)
@@ -89,6 +92,17 @@ def refuse(param: str, what: str) -> Failure:
     failure = invalid(param, f"{what} is not supported by this gateway")
     failure.code = "unsupported_parameter"
     return failure
+
+
+def refusing(*names: str) -> Callable[[object], None]:
+    """A check that a request sets none of these fields, which only a vendor's own servers can honour."""
+    values = attrgetter(*names)
+
+    def check(request: object) -> None:
+        if any(values(request)):
+            raise refuse(next(compress(names, values(request))), "this service of the vendor's")
+
+    return check
 
 
 def _exact(number: str) -> float | Raw:

@@ -49,7 +49,7 @@ class Translated(Call):
 
     prompt: Prompt
 
-    def __init__(self, model: str, options: Options, max_tokens: int | None) -> None:
+    def __init__(self, model: str, options: Options, max_tokens: float | None) -> None:
         self.model = model
         self.cache_key = options.prompt_cache_key or None
         self.cache_salt = options.cache_salt or None
@@ -66,7 +66,7 @@ class Translated(Call):
             self.fields["stream_options"] = _WITH_USAGE
         if max_tokens is not None:
             self.warming = max_tokens == 0
-            self.max_tokens = self.fields["max_tokens"] = max_tokens or 1  # engines refuse 0
+            self.max_tokens = self.fields["max_tokens"] = int(max_tokens) or 1  # engines refuse 0
 
     def body(self, rendering: Rendering) -> bytes:
         return self.prompt.body(render(self.fields, rendering), rendering)

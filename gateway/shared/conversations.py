@@ -1,6 +1,10 @@
 """Stored responses in Redis, in the same chain of shared segments as on a `Shelf`.
 
-Each tenant has a hash and a sorted set, which only these scripts change. docs/dialects.md lists their fields.
+Each tenant has a sorted set of its responses by expiry, and a hash, which only these scripts change:
+
+    response:ID, end:ID                    a response's JSON, and the segment where its input ends
+    items:SEGMENT, parent:…, users:…       a segment's items, the one before it, and how many rest on it
+    bytes                                  what all of these count for
 """
 
 from collections.abc import Sequence

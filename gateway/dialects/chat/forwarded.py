@@ -27,8 +27,8 @@ class Head(Struct, gc=False):
     model: Name
     stream: bool | None = None
     stream_options: StreamOptions | None = None
-    max_tokens: int | None = None
-    max_completion_tokens: int | None = None
+    max_tokens: float | None = None
+    max_completion_tokens: float | None = None
     prompt_cache_key: Key | None = None
     cache_salt: Key | None = None
 
@@ -50,7 +50,7 @@ class Forwarded(Call):
         self.cache_salt = head.cache_salt or None
         limit = head.max_completion_tokens or head.max_tokens
         if limit and limit > 0:  # llama.cpp takes -1 for no limit
-            self.max_tokens = min(limit, 2**31)
+            self.max_tokens = int(min(limit, 2**31))
 
     def _read(self, body: bytes, tenant: str) -> dict[str, Any]:
         check_size(body)

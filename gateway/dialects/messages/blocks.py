@@ -2,7 +2,7 @@
 
 from typing import Any, Literal
 
-from msgspec import Struct
+from msgspec import Struct, json
 
 from gateway.dialects.prompt.message import (
     Function,
@@ -166,7 +166,15 @@ class Tool(Struct):
     type: str | None = None
     description: str | None = None
     input_schema: dict[str, Any] | None = None
+    input_examples: list[Any] | None = None
     strict: bool | None = None
+
+    @property
+    def about(self) -> str | None:
+        if not self.input_examples:
+            return self.description
+        examples = json.encode(self.input_examples).decode()
+        return f"{self.description or ''}\n\nExample inputs: {examples}".lstrip()
 
 
 def translate_tools(raw: Json) -> Tools:
@@ -177,4 +185,4 @@ def translate_tools(raw: Json) -> Tools:
         for name in ("name", "input_schema"):
             if getattr(tool, name) is None:
                 raise invalid(f"tools[{at}].{name}", "field required")
-    return tools_of([function_tool(t.name or "", t.description, t.input_schema, t.strict) for t in tools])
+    return tools_of([function_tool(t.name or "", t.about, t.input_schema, t.strict) for t in tools])

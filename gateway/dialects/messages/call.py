@@ -17,7 +17,7 @@ from gateway.dialects.prompt.memo import seed_of
 from gateway.dialects.prompt.message import NOISE, without_noise
 from gateway.dialects.prompt.resuming import BodyReader
 from gateway.dialects.prompt.tools import NO_TOOLS, ToolReader, Tools
-from gateway.dialects.reading import Json, Key, Name, Tokens, check_count, invalid, read, refuse
+from gateway.dialects.reading import Json, Key, Name, Tokens, check_count, invalid, read, refusing
 from gateway.dialects.translated import EFFORTS, NULL, Options, Translated
 
 
@@ -60,8 +60,10 @@ class Request(Options, kw_only=True, gc=False):
     container: Any = None
     mcp_servers: Any = None
     thread: Any = None
+    compaction: Any = None
 
 
+_refuse_services = refusing("container", "mcp_servers", "thread", "compaction")
 _body = BodyReader(json.Decoder(Request).decode, "messages", ("system", "tools"))
 _decode_slices = json.Decoder(list[Raw]).decode
 _tools = ToolReader(translate_tools)
@@ -75,9 +77,7 @@ class CountCall(Translated):
         seed = seed_of(tenant)
         request = _body.read(body, seed)
         super().__init__(model or request.model, request, request.max_tokens)
-        if request.container or request.mcp_servers or request.thread:
-            name = next(name for name in ("container", "mcp_servers", "thread") if getattr(request, name))
-            raise refuse(name, "this feature of Anthropic's servers")
+        _refuse_services(request)
         tools = NO_TOOLS if request.tools == NULL else _tools(request.tools, seed)
         self._read_prompt(request, tools, seed)
         if request.tool_choice:

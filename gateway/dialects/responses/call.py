@@ -12,7 +12,7 @@ from gateway.dialects.prompt.history import HistoryReader
 from gateway.dialects.prompt.memo import seed_of
 from gateway.dialects.prompt.resuming import BodyReader, in_full
 from gateway.dialects.prompt.tools import ToolReader
-from gateway.dialects.reading import MAX_MESSAGES, Json, check_count, invalid, load, read, refuse
+from gateway.dialects.reading import MAX_MESSAGES, Json, check_count, invalid, load, read, refusing
 from gateway.dialects.responses.grouping import (
     REFERENCE,
     TOOLS,
@@ -30,6 +30,7 @@ from gateway.dialects.responses.stream import ResponsesRelay
 from gateway.dialects.responses.tools import EMPTY, translate_tools
 from gateway.dialects.translated import NULL, Translated
 
+_refuse_services = refusing("background", "conversation", "prompt", "moderation")
 _body = BodyReader(json.Decoder(Request).decode, "input", ("instructions", "tools"), joined)
 _toolbox = ToolReader(translate_tools)
 _history = HistoryReader("responses", translate, group)
@@ -45,11 +46,9 @@ class ResponsesCall(Translated):
         self._request = request = _body.read(body, self._seed)
         if not (model := model or request.model):
             raise invalid("model", "field required")
-        if request.background or request.conversation or request.prompt or request.moderation:
-            unknown = ("background", "conversation", "prompt", "moderation")
-            raise refuse(
-                next(name for name in unknown if getattr(request, name)), "this feature of OpenAI's servers"
-            )
+        _refuse_services(request)
+        if request.max_output_tokens == 0:
+            raise invalid("max_output_tokens", "expected at least 1")
         cache = request.prompt_cache_options
         super().__init__(model, request, 0 if cache and cache.prewarm else request.max_output_tokens)
         self.fields.update(output_fields(request))

@@ -86,7 +86,7 @@ class Draft:
             store,
             request.previous_response_id,
             request.instructions,
-            request.max_output_tokens,
+            int(request.max_output_tokens) if request.max_output_tokens else None,
             request.max_tool_calls,
             1.0 if request.temperature is None else request.temperature,
             1.0 if request.top_p is None else request.top_p,

@@ -1,10 +1,10 @@
 """The top-level fields of a Responses request, and the Chat fields that they come to."""
 
-from typing import Annotated, Any, Literal
+from typing import Any, Literal
 
-from msgspec import Meta, Raw, Struct
+from msgspec import Raw, Struct
 
-from gateway.dialects.reading import Key, Name, Tokens, invalid, read, refuse
+from gateway.dialects.reading import Count, Key, Name, Tokens, invalid, read, refuse
 from gateway.dialects.responses.tools import Toolbox, flat_name
 from gateway.dialects.translated import EFFORTS, NULL, Options
 
@@ -57,9 +57,9 @@ class Request(Options, kw_only=True, gc=False):
     tools: Raw = NULL
     tool_choice: Literal["auto", "required", "none"] | ToolChoice | None = None
     parallel_tool_calls: bool | None = None
-    max_output_tokens: Annotated[int, Meta(ge=1, lt=2**31)] | None = None
-    max_tool_calls: Tokens | None = None
-    top_logprobs: Tokens | None = None
+    max_output_tokens: Tokens | None = None
+    max_tool_calls: Count | None = None
+    top_logprobs: Count | None = None
     text: TextConfig | None = None
     reasoning: ReasoningConfig | None = None
     include: list[str] | None = None

@@ -1,6 +1,7 @@
 """Replies to script, and what each dialect's official SDK makes of them."""
 
 import json
+import os
 from dataclasses import dataclass, field
 
 import anthropic
@@ -11,6 +12,7 @@ from openai.types.chat import ChatCompletion, ChatCompletionChunk
 from openai.types.responses import Response, ResponseStreamEvent
 from pydantic import TypeAdapter
 
+from backends.failure import Failure
 from gateway.dialects import chat, messages, responses
 from gateway.dialects.base import Rendering
 from tests.support.rig import request
@@ -38,6 +40,21 @@ def call(dialect, *turns, **fields):
 def sent(dialect, body, **rendering):
     """What the engine gets."""
     return json.loads(read(dialect, body).body(Rendering("m", **rendering)))
+
+
+def read_both_ways(dialect, body, late_system=True):
+    """What a body comes to, which must be the same for a tenant that has sent nothing before."""
+    results = []
+    for tenant in ("", os.urandom(8).hex()):
+        try:
+            asked = DIALECTS[dialect].read(body, None, tenant)
+        except Failure as failure:
+            results.append(failure.message)
+        else:
+            engine = asked.body(Rendering("m", late_system=late_system))
+            results.append((asked.pieces, engine, [*map(bytes, getattr(asked, "items", ()))]))
+    assert results[0] == results[1]
+    return results[0]
 
 
 def usage(prompt, output, **more):

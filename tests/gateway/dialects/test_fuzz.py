@@ -10,11 +10,21 @@ import re
 import pytest
 
 from backends.failure import Failure, Kind
-from gateway.dialects import passthrough
+from gateway.dialects import passthrough, reading
 from gateway.dialects.base import Rendering
-from gateway.dialects.reading import MAX_DEPTH, MAX_VALUES
+from gateway.dialects.prompt import resuming
+from gateway.dialects.reading import MAX_DEPTH, MAX_TOOLS, MAX_VALUES
 from tests.gateway.dialects.conversations import Conversation, Exchange
-from tests.gateway.dialects.support import DIALECTS, call, chunks, completion, read, sent, tool_call
+from tests.gateway.dialects.support import (
+    DIALECTS,
+    call,
+    chunks,
+    completion,
+    read,
+    read_both_ways,
+    sent,
+    tool_call,
+)
 from tests.gateway.dialects.test_requests import CODEX, PNG, SCHEMA
 from tests.support.rig import request
 from tests.support.scripted import DONE
@@ -185,3 +195,39 @@ def test_a_body_of_millions_of_tiny_values_is_refused_before_they_are_made(diale
         read(dialect, b'{"messages":[%b0]}' % (b"0," * MAX_VALUES))
     assert caught.value.kind is Kind.TOO_LARGE
     assert call(dialect, "A, b. " * 1_000_000).pieces[0].size > 6_000_000
+
+
+@every_dialect
+def test_the_count_of_messages_is_limited_whether_or_not_their_start_is_known(dialect, monkeypatch):
+    for module in (reading, resuming):
+        monkeypatch.setattr(module, "MAX_MESSAGES", 50)
+    turns = [f"{n} " * 300 for n in range(51)]
+    assert len(call(dialect, turns[:50]).pieces) == 50
+    with pytest.raises(Failure, match="expected 1 to 50 items"):
+        call(dialect, turns)
+
+
+@every_dialect
+def test_the_count_of_tools_is_limited(dialect):
+    def with_tools(count):
+        tools = [(f"f{n}", "", SCHEMA) for n in range(count)]
+        return read(dialect, Conversation("", tools, [], "Hi").body(dialect))
+
+    assert len(with_tools(MAX_TOOLS).pieces) == MAX_TOOLS + 1
+    with pytest.raises(Failure, match=f"tools: more than {MAX_TOOLS}"):
+        with_tools(MAX_TOOLS + 1)
+
+
+@every_dialect
+def test_damage_to_a_body_with_a_known_start_gives_what_it_would_in_a_new_one(dialect):
+    rng = random.Random(4)
+    history = [Exchange(f"{n} " * 200, "A", "R", [("f", {"z": n}, "ok")]) for n in range(12)]
+    for step in range(ROUNDS // 10):
+        question = rng.choice(["Hi", "Long é. " * 9000])
+        talk = Conversation("Be. " * 1100, [("f", "Does. " * 800, SCHEMA)], history, question)
+        text = json.dumps(talk.body(dialect), separators=(",", ":")).encode()
+        read(dialect, text)
+        at = rng.choice([found.start() for found in re.finditer(rb"[][{},]", text)][-60:])
+        read_both_ways(
+            dialect, text[:at] + rng.choice([b"", b'"', b"]", b",5", b",{}"]) + text[at + step % 2 :]
+        )

@@ -8,14 +8,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from backends.failure import Failure
 from gateway.dialects.base import Rendering
 from gateway.dialects.prompt import resuming
 from gateway.dialects.prompt.memo import Memo
 from gateway.dialects.prompt.message import MEDIA_BYTES
 from routing.fingerprint import Part
 from tests.gateway.dialects.conversations import Conversation, Exchange
-from tests.gateway.dialects.support import DIALECTS, read, sent, serve, tool_call
+from tests.gateway.dialects.support import DIALECTS, read, read_both_ways, sent, serve, tool_call
 from tests.support.rig import PATHS, request
 
 every_dialect = pytest.mark.parametrize("dialect", DIALECTS)
@@ -241,28 +240,7 @@ def test_a_body_that_starts_like_an_earlier_one_reads_as_if_it_were_new(dialect,
             case _:
                 turns += [*long_history(rng, 1), turns[0]]
         body = json.dumps(request(dialect, turns, temperature=step / 100), **spelling).encode()
-        assert [each["content"] for each in json.loads(plainly(dialect, body, step)[1])["messages"]] == turns
-
-
-def plainly(dialect, body, step):
-    """A body reads as it does for a tenant that has sent nothing before. Returns the engine's request."""
-    results = []
-    for tenant in ("", f"new {step}"):
-        try:
-            asked = DIALECTS[dialect].read(body, None, tenant)
-        except Failure as failure:
-            results.append(failure.message)
-        else:
-            rendering = Rendering("m", late_system=step % 2 == 0)
-            results.append(
-                (
-                    asked.pieces,
-                    asked.body(rendering),
-                    getattr(asked, "items", None) and [*map(bytes, asked.items)],
-                )
-            )
-    assert results[0] == results[1]
-    return results[0]
+        assert [each["content"] for each in json.loads(read_both_ways(dialect, body)[1])["messages"]] == turns
 
 
 @every_dialect
@@ -294,7 +272,9 @@ def test_an_agents_history_reads_the_same_however_much_of_it_is_known(dialect, s
             at = rng.randrange(len(body[field]))
             body[field][at + 1 :] = [body[field][at]] * 3
         for _ in range(2):
-            served += not isinstance(plainly(dialect, json.dumps(body, **spelling).encode(), step), str)
+            served += not isinstance(
+                read_both_ways(dialect, json.dumps(body, **spelling).encode(), step % 2 == 0), str
+            )
     assert served > 100
 
 
@@ -303,13 +283,11 @@ def test_an_agents_history_reads_the_same_however_much_of_it_is_known(dialect, s
 def test_questions_on_one_long_document_read_as_if_it_were_new(dialect, spelling):
     document = "".join(random.Random(2).choices(["é", " ", "\\", '"', "🦊", "word "], k=60_000))
     for system in (None, "Be."):
-        for step, turns in enumerate(
-            [["Why?"], ["How?"], ["Why?", "So.", "And?"], ["Why?", "So.", "But?"], [""]]
-        ):
+        for turns in [["Why?"], ["How?"], ["Why?", "So.", "And?"], ["Why?", "So.", "But?"], [""]]:
             turns[0] = document + turns[0]
             body = json.dumps(request(dialect, turns, system=system), **spelling).encode()
-            assert json.loads(plainly(dialect, body, step)[1])["messages"][-1]["content"] == turns[-1]
-            assert "not valid JSON" in plainly(dialect, body[:-40] + b'"\\' + body[-3:], step)
+            assert json.loads(read_both_ways(dialect, body)[1])["messages"][-1]["content"] == turns[-1]
+            assert "not valid JSON" in read_both_ways(dialect, body[:-40] + b'"\\' + body[-3:])
 
 
 @every_dialect

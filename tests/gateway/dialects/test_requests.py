@@ -252,6 +252,21 @@ def test_custom_and_namespaced_tools_go_out_and_come_back(stream):
         assert replayed == [{"role": "assistant", **message}]
 
 
+def test_a_tools_examples_reach_the_model():
+    tool = {"name": "f", "description": "Does.", "input_schema": SCHEMA, "input_examples": [{"z": "x"}]}
+    function = sent("messages", request("messages", tools=[tool]))["tools"][0]["function"]
+    assert function["description"] == 'Does.\n\nExample inputs: [{"z":"x"}]'
+
+
+@pytest.mark.parametrize(
+    ("dialect", "name"),
+    [("chat", "max_tokens"), ("messages", "max_tokens"), ("responses", "max_output_tokens")],
+)
+def test_a_whole_number_may_be_written_with_a_point(dialect, name):
+    asked = call(dialect, **{name: 200.0})
+    assert (repr(asked.max_tokens), json.loads(asked.body(Rendering("m")))["max_tokens"]) == ("200", 200)
+
+
 PDF = {"type": "document", "source": {"type": "base64", "media_type": "application/pdf", "data": "AA"}}
 
 
@@ -270,6 +285,7 @@ PDF = {"type": "document", "source": {"type": "base64", "media_type": "applicati
         ("chat", {"tools": [{"type": "function"}]}, "tools[0].function", "required"),
         ("chat", {"tools": [NAMED] * 4097}, "tools", "more than 4096"),
         ("messages", {"max_tokens": None}, "max_tokens", "required"),
+        ("messages", {"compaction": {"type": "summarize"}}, "compaction", "not supported"),
         ("messages", {"max_tokens": -1}, "max_tokens", ">= 0"),
         ("messages", {"system": [PNG]}, "system[0].type", "image"),
         (
