@@ -56,9 +56,10 @@ def _write_csv(stats: dict[str, Any]) -> None:
     writer = csv.writer(sys.stdout)
     writer.writerow([*stats["by"], *COLUMNS])
     for row in stats["groups"]:
-        writer.writerow(
-            [*(_text(row[name]) for name in stats["by"]), *(_number(row[name]) for name in COLUMNS)]
-        )
+        names = [_text(row[name]) for name in stats["by"]]
+        if any(names) or row["requests"]:  # callers that were turned away at the door are nobody's
+            row["hit_rate"] = row["hit_rate"] and round(row["hit_rate"], 4)
+            writer.writerow([*names, *(_number(row[name]) for name in COLUMNS)])
 
 
 def _text(name: str) -> str:

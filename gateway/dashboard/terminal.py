@@ -19,6 +19,13 @@ def show(stats: Row) -> None:
     console = Console(markup=False, highlight=False, emoji=False)
     if not console.is_terminal:
         console.width = max(console.width, PIPE_WIDTH)
+    with console.capture() as drawn:
+        _draw(console, stats)
+    for line in drawn.get().splitlines():
+        print(line.rstrip())  # a table pads its last column
+
+
+def _draw(console: Console, stats: Row) -> None:
     total = stats["total"]
     span = f"{stats['from']} to {stats['to'] or 'now'}" if stats["from"] else "All time"
     console.print(f"{span}; {stats['gateways']} running gateway{'s' * (stats['gateways'] != 1)}", style="dim")
@@ -49,9 +56,13 @@ def _totals(total: Row, priced: bool) -> Table:
     table.add_column(style="bold")
     table.add_row("Requests", f"{total['requests']:,}, and {total['errors']:,} errors")
     table.add_row("Tokens", ", ".join(tokens))
-    rates = _hit_rate(total), _percent(total["kv_hit_rate"]), _percent(total["effective_hit_rate"])
-    table.add_row("Hit rate", "{} (engines' own {}, effective {})".format(*rates))
-    table.add_row("First token", "median {}, p95 {}".format(*first_token))
+    table.add_row("Hit rate", f"{_hit_rate(total)}, effective {_percent(total['effective_hit_rate'])}")
+    if total["kv_hit_rate"] is not None:
+        table.add_row("KV hit rate", f"{_percent(total['kv_hit_rate'])} since the engines started")
+    timed = total["first_token_p50_seconds"] is not None
+    table.add_row(
+        "First token", "median {}, p95 {}".format(*first_token) if timed else "only streams are timed"
+    )
     table.add_row("Queue wait", f"mean {_seconds(total['queue_mean_seconds'])}")
     if priced:
         money = [_dollars(total[f"{name}_usd"]) for name in ("cost", "uncached_cost", "net_saving")]

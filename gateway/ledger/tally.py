@@ -89,7 +89,7 @@ class Tally:
         habits = self._habits.get(outcome.backend)
         if habits is None:
             habits = self._habits[outcome.backend] = Habits(outcome.backend)
-        if usage.written:
+        if usage.reports_writes:
             habits.wrote(usage.written, usage.cached)
         shape = shape_of(prompt, outcome.tenant, outcome.model, usage.prompt, outcome.key)
         if outcome.reply_id:

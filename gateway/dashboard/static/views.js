@@ -47,7 +47,9 @@ function hitRate({ total, series }) {
   const tone = level(total.hit_rate, 0.6, 0.3);
   const unreported = total.hit_rate == null && total.requests > 0;
   const headline = el(`strong.${tone}`, unreported ? "Not reported" : fmt.finePercent(total.hit_rate));
-  const aside = total.kv_hit_rate == null ? [] : ["engines’ KV hit rate ", el("b", fmt.finePercent(total.kv_hit_rate))];
+  const kv = el("span", "engines’ KV hit rate ", el("b", fmt.finePercent(total.kv_hit_rate)));
+  kv.title = "The engines’ own counters, since the engines started";
+  const aside = total.kv_hit_rate == null ? [] : [kv];
   const line = { name: "hit rate", tone: "warm", value: (point) => point.hit_rate };
   trend("hit-rate", headline, aside, (width) =>
     total.hit_rate == null

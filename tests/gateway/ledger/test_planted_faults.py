@@ -198,7 +198,9 @@ async def test_an_engine_that_forgets_is_evicting(rig):
     assert await misses(rig, gw) == ["evicted", "first_seen"]
 
 
-@pytest.mark.parametrize(("profile", "size"), [("azure", 2400), ("sambastack", 23_000), ("shannon", 11_000)])
+@pytest.mark.parametrize(
+    ("profile", "size"), [("azure", 2400), ("sambastack", 9000), ("sambastack", 23_000), ("shannon", 11_000)]
+)
 async def test_a_minimum_or_a_large_block_is_not_an_eviction(rig, profile, size):
     gw = await rig.gateway(await rig.engine(profile=profile))
 

@@ -1,10 +1,13 @@
 """Ledgers on a real Redis, stepped by hand, so that each fault comes at a chosen moment."""
 
 import asyncio
+import json
 import random
 import shutil
 import signal
 import time
+import zlib
+from decimal import Decimal
 from pathlib import Path
 
 import pytest
@@ -307,3 +310,38 @@ async def test_the_ledger_stops_wherever_its_cancellation_lands_and_counts_once(
         assert asyncio.all_tasks() == before
 
     assert await gateway.requests() == 60
+
+
+async def test_a_page_in_the_documented_format_is_read_and_a_later_releases_table_is_kept(
+    redis_server, start
+):
+    counters = [2, 1, 0, 1000, 600, 100, 50, 10, 2, 0, 0, 4000, 1, 250_000, 1, 1, 3 * 10**12, 10**12, 0]
+    tables = {
+        "callers": [[["acme", "bot", "m", "chat"], counters]],
+        "backends": [[["b1", "m"], counters]],
+        "misses": [[["a_later_cause", "", "m", "acme", "bot"], [1, 300]]],
+        "a_later_table": [[["x"], [7]]],
+    }
+    gateway = start(redis_server)
+    archive = gateway.link.key("stats", "archive")
+    await gateway.redis.hset(
+        archive, "total", zlib.compress(json.dumps({"start": 0, "tables": tables}).encode())
+    )
+
+    stats = await read(gateway.ledger)
+    gateway.serve()
+    await gateway.ledger.close()
+
+    expected = {
+        "requests": 2,
+        "errors": 1,
+        "prompt_tokens": 1000,
+        "cached_tokens": 600,
+        "written_tokens": 100,
+    }
+    expected |= {"output_tokens": 50, "reasoning_tokens": 10, "cost_usd": 3, "net_saving_usd": 1}
+    expected |= {"queue_mean_seconds": Decimal("0.002"), "first_token_mean_seconds": Decimal("0.25")}
+    assert expected.items() <= stats["total"].items() and expected.items() <= stats["keys"][0].items()
+    assert (stats["misses"]["a_later_cause"], stats["misses"]["first_seen"]) == (300, 100)
+    stored = json.loads(zlib.decompress(await gateway.redis.hget(archive, "total")))["tables"]
+    assert stored["a_later_table"] == tables["a_later_table"] and stored["backends"][0][1][0] == 3

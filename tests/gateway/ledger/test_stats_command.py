@@ -42,6 +42,7 @@ async def test_the_table_has_the_diagnosis_and_keeps_callers_text_harmless(rig, 
 
     assert "The system prompt of key bot changes within its first 100 bytes" in text
     assert "[bold]?[2J:smile:" in text and "\x1b" not in text
+    assert "only streams are timed" in text and " \n" not in text
     assert "messages" not in await stats("--by", "dialect")
 
 
@@ -54,7 +55,8 @@ async def test_json_is_the_body_of_stats(rig, gw, stats):
     assert [(row["model"], row["requests"]) for row in printed["groups"]] == [("m", 1)]
 
 
-async def test_csv_has_exact_money_and_names_that_stay_text(gw, stats):
+async def test_csv_has_exact_money_and_names_that_stay_text(rig, gw, stats):
+    await rig.ask(gw, key="sk-nobody")
     dangerous = ["=1+1", "+SUM(A1)", "-2", "@cmd", "\t=1", "007", "1e5", "3/4", "TRUE"]
     plain = ['a,"b"\nc', "4o-mini", "10.0.0.1:8000", "café"]
     for name in dangerous + plain:
