@@ -74,6 +74,8 @@ class Engine:
         self._prefilling = asyncio.Lock()
 
     def accept(self, request: Request) -> Job:
+        if request.n not in (None, 1):
+            raise Refusal("n: a simulated engine writes only one choice.")
         text = render(request, self.profile)
         if not text:
             raise Refusal("The prompt cannot be empty.")

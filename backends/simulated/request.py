@@ -63,7 +63,7 @@ class Request(Struct):
     response_format: ResponseFormat | None = None
     max_tokens: Count | None = None
     max_completion_tokens: Count | None = None
-    n: Literal[1] | None = None
+    n: Count | None = None
     ignore_eos: bool = False
     stream: bool | None = None
     stream_options: StreamOptions | None = None

@@ -17,7 +17,7 @@ from gateway.commands.stopping import until_stopped
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--host", default="127.0.0.1", help="address to listen on (default: %(default)s)")
-    add("--port", type=int, default=8000, help="port to listen on (default: %(default)s)")
+    add("--port", type=_port, default=8000, help="port to listen on (default: %(default)s)")
     add(
         "--profile",
         choices=PROFILES,
@@ -51,8 +51,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def main(args: argparse.Namespace) -> int:
     try:
         uvloop.run(until_stopped(_serve(args)))
-    except (OSError, OverflowError) as error:
-        raise UsageError(f"cannot listen on {args.host}:{args.port}: {error}") from None
+    except OSError as error:
+        why = str(error.strerror).rpartition(": ")[2]  # what comes before repeats the address
+        raise UsageError(f"cannot listen on {args.host}:{args.port}: {why}") from None
     return 0
 
 
@@ -69,6 +70,13 @@ async def _serve(args: argparse.Namespace) -> None:
     ) as engine:
         print(f"Simulated {args.profile} engine serving '{args.model}' at {engine.url}", flush=True)
         await asyncio.Future()
+
+
+def _port(text: str) -> int:
+    # uvloop would take a larger number modulo 65,536.
+    if not text.isdecimal() or int(text) > 65535:
+        raise argparse.ArgumentTypeError(f"expected a number up to 65535, got {text}")
+    return int(text)
 
 
 def _positive(convert: Callable[[str], float]) -> Callable[[str], float]:

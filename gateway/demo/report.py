@@ -20,8 +20,9 @@ class Report:
 
     def introduce(self, engines: int, requests: int) -> None:
         self._say(
-            f"\n[bold]warmgate demo[/]\nThe same {requests} chat requests go through round robin and through "
-            f"warmgate, each in front of {engines} simulated engines of its own.\n"
+            f"\n[bold]warmgate demo[/]\n"
+            f"The same {requests} chat requests go through round robin and through warmgate,\n"
+            f"each in front of {engines} simulated engines of its own.\n"
         )
 
     def progress(self) -> Progress:
@@ -38,9 +39,7 @@ class Report:
         for label in figures["warmgate"]:
             table.add_row(label, *(column[label] for column in figures.values()))
         self._console.print(table)
-        self._say(
-            "\n[dim]Measured just now. The gateway and the caches are real; prefill time is modelled.[/]"
-        )
+        self._say("\n[dim]Measured just now. Gateways and caches are real; prefill time is modelled.[/]")
 
     def advise(self, advice: str) -> None:
         self._say("\n[bold]One of the callers builds its prompt badly. warmgate's diagnosis:[/]")

@@ -7,6 +7,7 @@ from collections.abc import AsyncIterator, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager
 from functools import partial
 
+import aiohttp
 import msgspec
 
 from backends.simulated.server import running
@@ -40,7 +41,7 @@ async def tour(port: int | None, once: bool) -> None:
             return
         report.invite(warmgate.url)
         while True:
-            await replay(warmgate.url, conversations(rng, count=5, seconds=15), lambda _: None)
+            await _keep_busy(warmgate.url, conversations(rng, count=5, seconds=15))
 
 
 @asynccontextmanager
@@ -71,6 +72,13 @@ async def _race(
 
         await asyncio.gather(*(replay(url, traffic, partial(note, name)) for name, url in urls.items()))
     return replies
+
+
+async def _keep_busy(url: str, traffic: list[Conversation]) -> None:
+    try:
+        await replay(url, traffic, lambda _: None)
+    except* aiohttp.ClientError:
+        pass  # a visitor may well drain every engine, to see what happens
 
 
 def _usual_or_any_port() -> int:

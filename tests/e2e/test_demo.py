@@ -4,9 +4,12 @@ import re
 import signal
 import socket
 import subprocess
+from contextlib import ExitStack, suppress
+from itertools import takewhile
 
 import pytest
 
+from gateway.demo.tour import ENGINES, USUAL_PORT
 from tests.e2e.installation import run
 from tests.e2e.web import fetch, fetch_json, wait_until
 from tests.support.processes import WARMGATE, free_port, warmgate
@@ -21,28 +24,46 @@ def test_the_demo_compares_diagnoses_and_exits(from_wheel):
     assert "curl" not in output
 
 
-def test_the_demo_keeps_serving_and_its_request_can_be_pasted():
-    with warmgate("demo") as demo:
-        wait_until(lambda: "Ctrl-C" in demo.output, seconds=90)
-        assert f"{demo.url}/\n" in demo.output
-        assert "<html" in fetch(demo.url)
+@pytest.fixture(scope="module")
+def serving_demo():
+    """The URL and the output of a demo that found its usual port taken."""
+    with ExitStack() as stack:
+        with suppress(OSError):  # then it is taken already
+            stack.enter_context(socket.create_server(("127.0.0.1", USUAL_PORT)))
+        demo = stack.enter_context(subprocess.Popen([*WARMGATE, "demo"], stdout=subprocess.PIPE, text=True))
+        stack.callback(demo.kill)
+        output = "".join(takewhile(lambda line: "Ctrl-C" not in line, demo.stdout))
+        yield re.search(r"Dashboard: (\S+)/", output)[1], output
 
-        def requests():
-            return fetch_json(f"{demo.url}/stats")["total"]["requests"]
 
-        compared = int(re.search(r"same (\d+) chat requests", demo.output)[1])
-        wait_until(lambda: requests() > compared)
+def total(url, figure):
+    return fetch_json(f"{url}/stats")["total"][figure]
 
-        [command] = re.findall(r"^curl .*\\\n.*", demo.output, re.MULTILINE)
-        usages = [
-            json.loads(run("sh", "-c", command, env={"PATH": os.environ["PATH"]}))["usage"] for _ in range(2)
-        ]
-        assert [usage["prompt_tokens_details"]["cached_tokens"] > 0 for usage in usages] == [False, True]
+
+def test_the_demo_keeps_serving_and_its_request_can_be_pasted(serving_demo):
+    url, output = serving_demo
+    assert "<html" in fetch(url)
+    compared = int(re.search(r"same (\d+) chat requests", output)[1])
+    wait_until(lambda: total(url, "requests") > compared)
+
+    [command] = re.findall(r"^curl .*\\\n.*", output, re.MULTILINE)
+    replies = [json.loads(run("sh", "-c", command, env={"PATH": os.environ["PATH"]})) for _ in range(2)]
+    assert [each["usage"]["prompt_tokens_details"]["cached_tokens"] > 0 for each in replies] == [False, True]
+
+
+def test_the_demo_outlives_the_draining_of_all_its_engines(serving_demo):
+    url, _ = serving_demo
+    for number in range(1, ENGINES + 1):
+        run(*WARMGATE, "drain", f"engine-{number}", "--url", url)
+    wait_until(lambda: total(url, "errors"))
+    answered = total(url, "requests")
+    run(*WARMGATE, "drain", "engine-1", "--undo", "--url", url)
+    wait_until(lambda: total(url, "requests") > answered, seconds=60)
 
 
 def test_ctrl_c_in_mid_comparison_ends_the_demo_quietly():
     with warmgate("demo") as demo:
-        wait_until(lambda: fetch_json(f"{demo.url}/stats")["total"]["requests"])
+        wait_until(lambda: total(demo.url, "requests"))
         assert demo.stop(signal.SIGINT) == 0
         assert demo.output.rstrip().endswith("of its own.")
 
@@ -54,3 +75,10 @@ def test_a_busy_port_is_one_line_of_error(command):
     assert done.returncode == 2
     [line] = done.stderr.splitlines()
     assert line.startswith(f"warmgate: cannot listen on 127.0.0.1:{port}")
+
+
+@pytest.mark.parametrize("command", ["demo", "engine"])
+def test_a_port_past_the_last_is_refused(command):
+    done = subprocess.run([*WARMGATE, command, "--port", "99999"], capture_output=True, text=True, timeout=60)
+    assert done.returncode == 2
+    assert "65535" in done.stderr

@@ -155,6 +155,7 @@ async def test_the_tokenizer_and_the_metrics_agree_with_replies(start):
         ({"max_tokens": 101}, 400, "cannot be greater than"),
         ({"max_tokens": "many"}, 400, "max_tokens"),
         ({"prompt": ""}, 400, "empty"),
+        ({"n": 2}, 400, "only one choice"),
         ({"model": "other"}, 404, "`other` does not exist"),
     ],
 )
