@@ -1,7 +1,8 @@
 # From the repository's root: docker build --file deploy/Dockerfile --tag warmgate .
 FROM python:3.13-slim AS build
 COPY . /source
-RUN python -m venv /opt/warmgate && /opt/warmgate/bin/pip install --no-cache-dir /source
+RUN python -m venv /opt/warmgate \
+    && /opt/warmgate/bin/pip install --no-cache-dir --constraint /source/constraints.txt /source
 
 FROM python:3.13-slim
 COPY --from=build /opt/warmgate /opt/warmgate

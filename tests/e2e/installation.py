@@ -19,21 +19,22 @@ def run(*command, **options):
 
 
 def copy_project(folder):
-    """The files that a release is made from, uncommitted changes included."""
-    ignored = shutil.ignore_patterns("__pycache__")
-    for package in ("backends", "gateway", "routing"):
-        shutil.copytree(CHECKOUT / package, folder / package, ignore=ignored)
-    for name in ("pyproject.toml", "README.md", ".gitignore"):
-        shutil.copy(CHECKOUT / name, folder)
+    """What the image is built from, uncommitted changes included."""
+    patterns = (CHECKOUT / ".dockerignore").read_text().split()
+    folder.mkdir()
+    for name in (pattern[1:] for pattern in patterns if pattern.startswith("!")):
+        copy = shutil.copytree if (CHECKOUT / name).is_dir() else shutil.copy
+        copy(CHECKOUT / name, folder / name)
+    shutil.copy(CHECKOUT / ".gitignore", folder)  # both git and the build leave out what it names
     return folder
 
 
 class Installation:
-    def __init__(self, folder, requirement):
+    def __init__(self, folder, *requirements):
         self.folder = folder
         self.executable = folder / "venv/bin/warmgate"
         run(*UV, "venv", "--python", sys.executable, "venv", cwd=folder)
-        run(*UV, "pip", "install", "--python", "venv", requirement, cwd=folder)
+        run(*UV, "pip", "install", "--python", "venv", *requirements, cwd=folder)
 
     def process(self, command, *flags):
         """`warmgate serve` or `warmgate engine`, on a free port, with no way back to the checkout."""
@@ -43,9 +44,10 @@ class Installation:
 
 
 def from_wheel(folder):
-    run(*UV, "build", "--out-dir", folder / "dist", copy_project(folder / "source"))
+    source = copy_project(folder / "source")
+    run(*UV, "build", "--out-dir", folder / "dist", source)
     [wheel] = (folder / "dist").glob("*.whl")
-    return Installation(folder, wheel)
+    return Installation(folder, wheel, "--constraint", source / "constraints.txt")
 
 
 def from_git(folder):

@@ -14,9 +14,13 @@ from tests.e2e.speakers import SPEAKERS, Chat, Messages, Responses
 from tests.e2e.web import fetch_json, wait_until, wait_until_healthy
 from tests.support.processes import Process, free_port
 
+pytestmark = pytest.mark.timeout(1500)  # the first test also waits for both replicas to start
+
 MODEL = "smol"
 CONTEXT_TOKENS = 2048
 PLACES = ["Lisbon", "Nairobi", "Osaka"]
+# By default vLLM reports its use to its makers, and its workers listen on an outside address.
+PRIVATE = {"VLLM_NO_USAGE_STATS": "1", "VLLM_HOST_IP": "127.0.0.1", "GLOO_SOCKET_IFNAME": "lo"}
 
 
 def variable(name):
@@ -61,7 +65,8 @@ def backend_flags(engine):
         flags = []
         for _ in range(2):
             port = free_port()
-            replica = Process([*engine.command(), "--host", "127.0.0.1", "--port", port], port)
+            command = [*engine.command(), "--host", "127.0.0.1", "--port", port]
+            replica = Process(command, port, env=os.environ | PRIVATE)
             # SIGTERM, so that vLLM takes its own children with it.
             stack.callback(replica.start(seconds=600).stop)
             wait_until_healthy(replica.url, seconds=600)
