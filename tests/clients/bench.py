@@ -64,9 +64,11 @@ class Script:
         request, _ = self.turns[-1]
         return any(SUMMARY in message.text for message in request.messages)
 
-    def shares_cached(self):
-        """For each step but the first, how much of the previous prompt it read from the cache."""
-        return [job.cached_tokens / before.prompt_tokens for (_, before), (_, job) in pairwise(self.turns)]
+    def assert_kept_warm(self):
+        """Each step but the first must have read nearly all of the previous prompt from the cache."""
+        shares = [job.cached_tokens / before.prompt_tokens for (_, before), (_, job) in pairwise(self.turns)]
+        print(f"least share read from the cache: {min(shares):.2%}")
+        assert min(shares) >= 0.9, shares
 
 
 class Bench:

@@ -119,7 +119,7 @@ async def test_an_agent_finishes_a_task_and_keeps_its_cache(bench, agent):
     assert DONE in output
     assert all(f"note {note}, line 99" in script.tool_results() for note in range(5))
     assert len(script.turns) == 6
-    assert min(script.shares_cached()) >= 0.9
+    script.assert_kept_warm()
 
 
 async def test_claude_code_compacts_after_an_overflow_and_finishes(bench):

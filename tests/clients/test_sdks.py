@@ -34,5 +34,5 @@ async def test_a_framework_finishes_a_tool_loop_and_sees_its_cached_tokens(bench
     assert DONE in output
     assert all(f"Rain in {city}" in script.tool_results() for city in CITIES)
     assert len(script.turns) == len(CITIES) + 1
-    assert min(script.shares_cached()) >= 0.9
+    script.assert_kept_warm()
     assert f"cached: {sum(job.cached_tokens for _, job in script.turns)}\n" in output
