@@ -42,6 +42,8 @@ class Overflow(NamedTuple):
 class Failure(Exception):
     """The message is for the caller. An engine's may quote the prompt, so it is never logged."""
 
+    engine_status: int | None = None  # where an engine answered with it
+
     def __init__(
         self,
         kind: Kind,

@@ -29,13 +29,13 @@ class BackendSettings(Struct, frozen=True, forbid_unknown_fields=True):
         # Messages leave the URL out, since it may hold a password.
         if parts.scheme.removeprefix(DNS_PREFIX) not in ("http", "https"):
             raise ValueError("Expected a URL that starts with http://, https://, dns+http:// or dns+https://")
-        if not parts.hostname or parts.query or parts.fragment or re.search(r"\s", url):
-            raise ValueError("Expected a URL such as http://host:8000, with no spaces, query or fragment")
+        if not parts.hostname or re.search(r"[\s?#]|,[^@]*$", url):
+            raise ValueError("Expected one URL such as http://host:8000, with no spaces, commas or query")
         try:
             parts.port  # noqa: B018 (it is parsed on access)
         except ValueError:
             raise ValueError("Expected a URL whose port is a number up to 65535") from None
-        path = parts.path.rstrip("/").removesuffix("/v1")
+        path = parts.path.rstrip("/").removesuffix("/chat/completions").removesuffix("/v1")
         force_setattr(self, "url", f"{parts.scheme}://{parts.netloc}{path}")
         force_setattr(self, "name", self.name.strip() or parts.netloc.rpartition("@")[2].lower() + path)
         if not NAME.fullmatch(self.name):

@@ -42,7 +42,7 @@ class Catalog:
                 "The operator can reserve one with `tenants`, or declare it `shared_cache`.",
                 param="model",
             )
-        return Failure(Kind.UNAVAILABLE, f"No backend for `{shown}` is up: they are down or still loading.")
+        return Failure(Kind.UNAVAILABLE, f"All backends for `{shown}` are down, drained or still loading.")
 
     def _unknown(self, name: str, caller: Caller) -> Failure:
         known = ", ".join(list(self._offered(caller))[:LISTED_IN_ERRORS]) or "none"

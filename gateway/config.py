@@ -58,7 +58,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         if isinstance(option.type, inspect.BoolType):
             parser.add_argument(option.flag, action="store_true", default=None, help=about)
         elif option.repeats:
-            parser.add_argument(option.flag, action="append", metavar="X", help=f"{about} (repeatable)")
+            parser.add_argument(option.flag, action="extend", nargs="+", metavar="X", help=about)
         else:
             metavar = "|".join(map(str, getattr(option.type, "values", ["X"])))
             default = "" if option.default is None else f" (default: {option.default})"

@@ -37,6 +37,7 @@ def call(args: argparse.Namespace, method: str, path: str) -> bytes:
             message = json.load(error)["error"]["message"]
         except (ValueError, KeyError, TypeError):
             message = "Is it a warmgate gateway?"
-        raise UsageError(f"{url} answered {error.code}. {message}") from None
+        hint = " Pass it as --admin-key or WARMGATE_ADMIN_KEY." if error.code == 401 else ""
+        raise UsageError(f"{url} answered {error.code}. {message}{hint}") from None
     except (OSError, ValueError, HTTPException) as error:
         raise UsageError(f"cannot reach a gateway at {url}: {getattr(error, 'reason', error)}") from None

@@ -58,6 +58,7 @@ class Attempt:
 
     def _refusal(self, parts: list[bytes]) -> Failure:
         failure = read_error(self._transfer.status, b"".join(parts))
+        failure.engine_status = self._transfer.status
         failure.retry_after = self._transfer.retry_after or failure.retry_after
         return failure
 

@@ -46,7 +46,7 @@ class Dispatch:
             everyone = fleet.pool(self._outcome.model, self._caller.tenant).backends
             pool = fleet.pool_of([each for each in everyone if each not in failed])
             if not (pool.up and self._worth_retrying(failure, failed)):
-                raise _unavailable(failure) if failure.kind is Kind.UNREACHABLE else failure
+                raise _last_word(failure, self._call.path)
             self._outcome.retries += 1
             if self._reply.relay:
                 self._reply.relay.restart()
@@ -70,7 +70,8 @@ class Dispatch:
         if not failure.retryable or self._gw.aborting:
             return
         fields = {"request_id": self._reply.id, "backend": backend.name, "kind": failure.kind.label}
-        log.warning("attempt failed", extra={"fields": fields})
+        status = {"status": failure.engine_status} if failure.engine_status else {}
+        log.warning("attempt failed", extra={"fields": fields | status})
         if failure.kind is Kind.UNREACHABLE:
             backend.set_health("down", failure.message)
         elif self._started:
@@ -150,5 +151,10 @@ class Dispatch:
         self._gw.scheduler.first_token(self._ticket)
 
 
-def _unavailable(failure: Failure) -> Failure:
-    return Failure(Kind.UNAVAILABLE, f"No backend is available. {failure.message}")
+def _last_word(failure: Failure, path: str) -> Failure:
+    """What the last backend's failure means to the caller, once no other is left."""
+    if failure.kind is Kind.UNREACHABLE:
+        return Failure(Kind.UNAVAILABLE, f"No backend is available. {failure.message}")
+    if failure.kind is Kind.BACKEND_ERROR and failure.engine_status in (404, 405):
+        return Failure(Kind.NOT_FOUND, f"This model's engine does not serve {path}.")
+    return failure

@@ -20,7 +20,7 @@ async def live(gw: Gateway, http: web.BaseRequest, reply: Reply, _: str | None) 
 
 
 async def health(gw: Gateway, http: web.BaseRequest, reply: Reply, _: str | None) -> None:
-    status = "shutting down" if gw.leaving else "ok" if gw.fleet.ready else "waiting for backends"
+    status = "shutting down" if gw.leaving else "ok" if gw.fleet.ready else "no backend is up"
     reply.send(msgspec.json.encode({"status": status}), 200 if status == "ok" else 503)
 
 

@@ -12,6 +12,7 @@ from gateway.dialects.base import Dialect, Relay
 
 _REQUEST_ID = re.compile(r"[\w.:@=+/-]{1,128}", re.ASCII)
 _PRINTABLE = re.compile(r"[ -~]{1,512}")
+_HEADERS = {"Content-Type": "application/json", "Server": "warmgate"}
 _STREAM_HEADERS = {
     "Content-Type": "text/event-stream",
     "Cache-Control": "no-cache",
@@ -32,7 +33,7 @@ class Reply:
         self.began = self._spoke_at = time.monotonic()
         given = http.headers.get("x-request-id")
         self.id = given if given and _REQUEST_ID.fullmatch(given) else f"req_{getrandbits(96):024x}"
-        self.headers = {"Content-Type": "application/json", "x-request-id": self.id, "request-id": self.id}
+        self.headers = {**_HEADERS, "x-request-id": self.id, "request-id": self.id}
         self.trace = [f"x-request-id: {self.id}"]  # the only headers of the caller's that reach an engine
         if "traceparent" in http.headers:
             passed = [(name, http.headers.get(name, "")) for name in ("traceparent", "tracestate")]

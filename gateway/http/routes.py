@@ -33,6 +33,7 @@ _COMPLETIONS = {
 PATHS: dict[str, dict[str, Route]] = {
     **{f"/v1/{path}": {"POST": Route(infer, dialect)} for path, dialect in _COMPLETIONS.items()},
     "/v1/responses": {"POST": Route(infer, responses.DIALECT)},
+    "/v1/responses/compact": {"POST": Route(infer, responses.COMPACT)},
     "/v1/messages": {"POST": Route(infer, messages.DIALECT)},
     "/v1/rerank": {"POST": Route(infer, passthrough.RERANK)},
     "/v1/score": {"POST": Route(infer, passthrough.SCORE)},
@@ -101,9 +102,7 @@ def _other_method(methods: dict[str, Route], method: str) -> Route:
 
     async def refuse(gw: Gateway, http: web.BaseRequest, reply: Reply, _: str | None) -> None:
         if not methods:
-            raise Failure(
-                Kind.NOT_FOUND, f"Nothing is served at {method} {http.raw_path[:200].partition('?')[0]}."
-            )
+            raise _not_found(method, http.raw_path[:200].partition("?")[0])
         reply.headers["Allow"] = reply.headers["Access-Control-Allow-Methods"] = allowed = ", ".join(methods)
         if method != "OPTIONS":
             raise Failure(Kind.METHOD_NOT_ALLOWED, f"This path takes {allowed}.")
@@ -111,3 +110,9 @@ def _other_method(methods: dict[str, Route], method: str) -> Route:
         reply.send(b"", 204)
 
     return Route(refuse, next((route.dialect for route in methods.values()), None))
+
+
+def _not_found(method: str, path: str) -> Failure:
+    meant = "/v1" + path.removeprefix("/v1/v1")
+    hint = f" For {meant}, check the client's base URL." if meant in PATHS else ""
+    return Failure(Kind.NOT_FOUND, f"Nothing is served at {method} {path}.{hint}")

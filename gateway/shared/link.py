@@ -5,22 +5,21 @@ import logging
 import secrets
 from collections.abc import Awaitable, Callable
 
-from redis.asyncio import Redis
-from redis.exceptions import RedisError
-
 from gateway.commands import UsageError
 
 log = logging.getLogger("warmgate.redis")
 
 TIMEOUT = 2.0
 RETRY_PAUSE = 0.25
-OUTAGES = (RedisError, OSError)
 
 
 class Link:
     """Commands are never retried for their caller, and one that timed out may still have been applied."""
 
     def __init__(self, url: str, prefix: str = "warmgate:v1:") -> None:
+        from redis.asyncio import Redis  # a third of a gateway's memory, so only for one that uses it
+        from redis.exceptions import RedisError
+
         self.outages = (RedisError, OSError)
         try:
             self.client: Redis = Redis.from_url(

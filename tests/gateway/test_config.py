@@ -70,10 +70,15 @@ def test_a_file_as_windows_saves_it_reads_like_a_clean_one():
         "http://engine:8000/",
         "HTTP://engine:8000/v1/",
         "engine:8000/v1",
+        "http://engine:8000/v1/chat/completions",
     ],
 )
 def test_a_backends_url_may_be_written_loosely(url):
     assert load("--backend", url) == load(*BACKEND)
+
+
+def test_one_flag_takes_several_backends():
+    assert load("--backend", "a", "b") == load("--backend", "a", "--backend", "b")
 
 
 def test_a_backends_name_holds_no_credentials():
@@ -99,6 +104,7 @@ def test_secrets_come_from_files_and_variables(monkeypatch):
         ([*BACKEND, "--backend", "engine:8000/v1"], None, "engine:8000 is given twice"),
         (["--backend", "ftp://u:secret@engine"], None, "--backend[0]: Expected a URL that starts with"),
         (["--backend", "http://u:secret@engine:port"], None, "port is a number"),
+        (["--backend", "http://one:1,http://two:2"], None, "Expected one URL"),
         (["--backend", "http://one two"], None, "no spaces"),
         (
             [*BACKEND, "--redis", "http://:secret@redis"],

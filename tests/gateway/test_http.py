@@ -182,6 +182,18 @@ async def test_only_the_listed_paths_are_served(rig):
     assert not backend.received
 
 
+@pytest.mark.parametrize("path", ["/messages", "/v1/v1/messages"])
+async def test_a_wrong_base_url_is_pointed_out(rig, path):
+    answer = await rig.post(await rig.gateway(await rig.backend()), path, {})
+    assert answer.status == 404 and "For /v1/messages, check the client's base URL" in answer.message
+
+
+async def test_a_path_that_no_engine_has_is_not_a_server_error(rig):
+    gw = await rig.gateway(*[await rig.backend(answers(404, {"detail": "Not Found"})) for _ in range(2)])
+    answer = await rig.post(gw, "/v1/embeddings", {"model": "m", "input": "Hello"})
+    assert (answer.status, answer.message) == (404, "This model's engine does not serve /v1/embeddings.")
+
+
 async def test_a_backends_redirect_is_not_followed(rig):
     elsewhere = await rig.backend()
     backend = await rig.backend(answers(307, headers={"Location": elsewhere.url + PATHS["chat"]}))

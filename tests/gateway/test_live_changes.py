@@ -108,11 +108,14 @@ async def test_drain_says_what_went_wrong(rig, capsys):
     backend = await rig.backend()
     gw = await rig.gateway(backend, admin_key="admin")
     for flags, message in (
-        ([backend.name], "needs the admin key"),
+        ([backend.name], "Pass it as --admin-key"),
+        (["ftp://engine"], "NAME: Expected a URL"),
         (["nobody", "--admin-key", "admin"], f"Known: {backend.name}"),
     ):
         assert await cli("drain", *flags, "--url", gw.url) == 2
         assert message in capsys.readouterr().err
+    assert await cli("drain", backend.url + "/v1", "--admin-key", "admin", "--url", gw.url) == 0
+    assert "drained" in (await rig.ask(gw)).message
 
 
 async def test_rolling_every_engine_cuts_no_stream(rig):
