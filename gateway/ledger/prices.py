@@ -1,15 +1,15 @@
 """Prices, and money as whole picodollars, so that sums are exact."""
 
 from decimal import ROUND_HALF_UP, Decimal
-from typing import NamedTuple
 
 from msgspec import Struct
+from msgspec.structs import asdict
 
 PICODOLLARS = 10**12
 MOST = 10**6
 
 
-class Rates(NamedTuple):
+class Rates(Struct, frozen=True):
     """Picodollars a token."""
 
     input: int = 0
@@ -54,7 +54,7 @@ class Price(Struct, frozen=True, forbid_unknown_fields=True):
 
     def listing(self) -> dict[str, float]:
         """The `pricing` object of /v1/models."""
-        return {f"{name}_per_million_usd": rate / 10**6 for name, rate in self.rates()._asdict().items()}
+        return {f"{name}_per_million_usd": rate / 10**6 for name, rate in asdict(self.rates()).items()}
 
 
 def dollars(picodollars: int) -> Decimal:

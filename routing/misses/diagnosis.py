@@ -78,11 +78,13 @@ def _misplaced(
     new: Shape, prompt: Fingerprint, ticket: Ticket, cached: int, habits: Habits, parent: Shape | None
 ) -> list[Miss]:
     misses = []
-    here, doubt = _tokens_in(ticket.known_here, new, parent)
+    here, exact = _tokens_in(ticket.known_here, new, parent)
     if cached:
         habits.hit(cached, here)
-    if here - cached > SLACK_TOKENS + doubt and (miss := sent_here(ticket, habits, cached, here, doubt)):
-        misses.append(miss)
+    if here - cached > SLACK_TOKENS:
+        doubt = 0 if exact else _doubt(ticket.known_here, here, new)
+        if miss := sent_here(ticket, habits, cached, here, doubt):
+            misses.append(miss)
     if ticket.known > ticket.known_here:
         anywhere, _ = _tokens_in(ticket.known, new, parent)
         if miss := sent_elsewhere(ticket, prompt.cache_key is not None, anywhere - max(here, cached)):
@@ -90,15 +92,19 @@ def _misplaced(
     return misses
 
 
-def _tokens_in(prefix: int, new: Shape, parent: Shape | None) -> tuple[int, int]:
-    """The tokens in a prompt's first bytes, and by how many that may be too high."""
+def _tokens_in(prefix: int, new: Shape, parent: Shape | None) -> tuple[int, bool]:
+    """The tokens in a prompt's first bytes, and whether an engine has counted them."""
     if prefix >= new.size:
-        return new.tokens, 0
+        return new.tokens, True
     if parent and prefix and abs(parent.size - prefix) < BLOCK_BYTES and parent.tokens <= new.tokens:
-        return parent.tokens * min(prefix, parent.size) // parent.size, 0
-    # Text is uneven: code, digits and pictures have far more or fewer tokens to the byte than prose.
-    tokens = new.tokens * prefix // new.size
-    return tokens, min(tokens // 2, max(new.tokens - tokens, (new.size - prefix) // 4))
+        return parent.tokens * min(prefix, parent.size) // parent.size, True
+    return new.tokens * prefix // new.size, False
+
+
+def _doubt(prefix: int, tokens: int, new: Shape) -> int:
+    """By how much a share of the tokens may be too high, since code, digits and pictures have far more or
+    fewer of them to the byte than prose."""
+    return min(tokens // 2, max(new.tokens - tokens, (new.size - prefix) // 4))
 
 
 def _by_start(old: Shape, new: Shape) -> Suspect:

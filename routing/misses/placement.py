@@ -12,7 +12,7 @@ SLACK_TOKENS = 48  # a chat template's own tokens, and a small block's remainder
 def sent_here(ticket: Ticket, habits: Habits, cached: int, known: int, doubt: int) -> Miss | None:
     """The backend had been sent the first `known` tokens, or up to `doubt` fewer, and read `cached`."""
     gap = known - cached
-    if cached and gap < CLOSE_TOKENS:
+    if gap <= SLACK_TOKENS + doubt or (cached and gap < CLOSE_TOKENS):
         return None
     if ticket.lost:
         return Miss(Cause.BACKEND_DOWN, "", gap)

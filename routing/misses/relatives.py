@@ -33,8 +33,8 @@ class Relatives:
         """Its parent, a prompt that is the start of this one; and its cousins, which hold messages from past
         the part that the fleet knows, each with the count of pieces up to there."""
         cousins: list[tuple[Shape, int]] = []
-        end, known = new.size, ticket.known
-        for at in range(len(pieces) - 1, max(new.first_message, len(pieces) - LOOK_BACK) - 1, -1):
+        at, end, known = len(pieces), new.size, ticket.known
+        while (at := at - 1) >= new.first_message and len(pieces) - at <= LOOK_BACK:
             if old := self._memory.get(_ending(new, at), new.tenant):
                 if old.seed == new.seed and old.digests == new.digests[: len(old.digests)]:
                     return old, cousins
@@ -44,11 +44,16 @@ class Relatives:
             # A turn's parent lies further back if other gateways served the turns between.
             if end < known and not ticket.next_turn:
                 break
-        if not cousins and len(pieces) > new.first_message + 1 and known <= new.opening_size:
-            old = self._memory.get(~new.digests[new.first_message], new.tenant)
-            if old and old.digests[: old.first_message] == new.digests[: new.first_message]:
-                cousins.append((old, new.first_message + 1))
+        if len(pieces) > new.first_message + 1 and known <= new.opening_size and not cousins:
+            return None, self._ending_where_it_starts(new)
         return None, cousins
+
+    def _ending_where_it_starts(self, new: Shape) -> list[tuple[Shape, int]]:
+        """One message is slight evidence, so the system text and tools must be the same too."""
+        old = self._memory.get(~new.digests[new.first_message], new.tenant)
+        if old and old.digests[: old.first_message] == new.digests[: new.first_message]:
+            return [(old, new.first_message + 1)]
+        return []
 
     def by_opening(self, new: Shape) -> list[Shape]:
         """Its sender's last prompts with some part of its system text or tools, whose place it now takes."""
