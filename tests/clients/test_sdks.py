@@ -33,6 +33,6 @@ async def test_a_framework_finishes_a_tool_loop_and_sees_its_cached_tokens(bench
         )
     assert DONE in output
     assert all(f"Rain in {city}" in script.tool_results() for city in CITIES)
-    assert len(script.turns) == len(CITIES) + 1
+    assert len(script.turns) == len(CITIES) + 2  # then the answer, and one to a further question
     script.assert_kept_warm()
     assert f"cached: {sum(job.cached_tokens for _, job in script.turns)}\n" in output

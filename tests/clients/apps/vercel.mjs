@@ -7,10 +7,9 @@ import { z } from "zod";
 const anthropic = createAnthropic({ baseURL: `${process.env.ANTHROPIC_BASE_URL}/v1` });
 const providers = { chat: openai.chat, responses: openai.responses, messages: anthropic };
 
-const result = streamText({
+const agent = {
   model: providers[process.argv[2]]("sim"),
   instructions: "Be brief. ".repeat(200),
-  prompt: "What is the weather like?",
   tools: {
     get_weather: tool({
       description: "Today's weather in a city.",
@@ -19,6 +18,16 @@ const result = streamText({
     }),
   },
   stopWhen: stepCountIs(10),
-});
-console.log(await result.text);
-console.log(`cached: ${(await result.totalUsage).inputTokenDetails.cacheReadTokens}`);
+};
+
+// In Responses, the second question refers to the first answer by its stored id.
+const messages = [];
+let cached = 0;
+for (const content of ["What is the weather like?", "Are you sure?"]) {
+  messages.push({ role: "user", content });
+  const result = streamText({ ...agent, messages });
+  console.log(await result.text);
+  messages.push(...(await result.responseMessages));
+  cached += (await result.totalUsage).inputTokenDetails.cacheReadTokens;
+}
+console.log(`cached: ${cached}`);
