@@ -14,7 +14,8 @@ NOISE = "x-anthropic-billing-header"
 
 _GAP = b"\xff"  # never in UTF-8, so text cannot pass for structure
 
-USER_OPENING = b"user" + 3 * _GAP  # the canonical text of a user's message, before its content
+# The canonical text of a plain message, before its content.
+USER_OPENING, ASSISTANT_OPENING = b"user" + 3 * _GAP, b"assistant" + 3 * _GAP
 
 Part = dict[str, Any]
 

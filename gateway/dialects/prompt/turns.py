@@ -7,7 +7,14 @@ from msgspec import UNSET, DecodeError, Struct, json
 
 from gateway.dialects.prompt.arguments import spell
 from gateway.dialects.prompt.documents import long_piece
-from gateway.dialects.prompt.message import NOISE, USER_OPENING, Message, canonical, canonical_content
+from gateway.dialects.prompt.message import (
+    ASSISTANT_OPENING,
+    NOISE,
+    USER_OPENING,
+    Message,
+    canonical,
+    canonical_content,
+)
 from gateway.dialects.prompt.tools import Tools
 from gateway.dialects.reading import Json
 from routing.fingerprint import Part, Piece, piece
@@ -54,6 +61,8 @@ def turn_of(raw: Json, translate: Translate, tools: Tools, seed: int) -> Turn:
         plain = None
     if plain and plain.role == "user":
         return Turn((piece(_MESSAGE, USER_OPENING + plain.content.encode()),))
+    if plain and plain.role == "assistant" and plain.content:
+        return Turn((piece(_MESSAGE, ASSISTANT_OPENING + plain.content.encode()),), continues=True)
     if plain and plain.content and not plain.content.startswith(NOISE):
         return _hashed([Message(plain.role, plain.content)], [[]])
     return _translated(translate(raw), tools)

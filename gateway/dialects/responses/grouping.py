@@ -23,7 +23,7 @@ _SIDES: dict[str | None, str] = {
     "additional_tools": TOOLS,
     "item_reference": REFERENCE,
 }
-_groups = re.compile(f"{ASSISTANT}{ASSISTANT}+|{RESULT}{RESULT}+|{TOOLS}").finditer
+_GROUP = re.compile(f"{ASSISTANT}{ASSISTANT}+|{RESULT}{RESULT}+|{TOOLS}")
 _users = re.compile(rb'\{(?:"type": ?"message", ?)?"role": ?"user",').match
 _JOINED = (2 * ASSISTANT, 2 * RESULT)
 
@@ -64,14 +64,11 @@ class Items:
 
     def slices(self) -> list[Json | Known]:
         """A known run stays whole, unless a message lies partly in it."""
-        entries, sides = self.entries, self.sides
-        runs = 0
-        while runs < len(entries) and isinstance(entries[runs], Known):
-            if sides[runs][-1] + sides[runs + 1][0] in _JOINED:
-                break
+        entries, sides, runs = self.entries, self.sides, 0
+        if not _GROUP.search(self.all_sides):
+            return [*entries]
+        while isinstance(entries[runs], Known) and sides[runs][-1] + sides[runs + 1][0] not in _JOINED:
             runs += 1
-        if not runs:
-            return [*_grouped(in_full(entries), self.all_sides)]
         return [*entries[:runs], *_grouped(in_full(entries[runs:]), "".join(sides[runs:]))]
 
 
@@ -87,7 +84,7 @@ def _grouped(items: list[Json], sides: str) -> list[Json]:
     """Each slice is one item, or an array of neighbours that are translated together."""
     slices: list[Json] = []
     done = 0
-    for found in _groups(sides):
+    for found in _GROUP.finditer(sides):
         start, end = found.span()
         slices += items[done:start]
         if found[0] != TOOLS:

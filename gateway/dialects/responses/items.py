@@ -1,7 +1,7 @@
 """Input items as Chat messages. An item or part type that is not listed here is refused by name."""
 
 import base64
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 from msgspec import Struct
 
@@ -57,11 +57,9 @@ class MessageItem(Struct, tag="message"):
     content: Content
 
     def __post_init__(self) -> None:
-        if self.role != "user" and any(isinstance(part, InputImage) for part in self._parts()):
+        parts = self.content if self.role != "user" and isinstance(self.content, list) else ()
+        if any(isinstance(part, InputImage) for part in parts):
             raise ValueError("Only a user message can hold an input_image")
-
-    def _parts(self) -> list[Any]:
-        return self.content if isinstance(self.content, list) else []
 
 
 class Thought(Struct):
@@ -113,10 +111,17 @@ class CustomOutput(FunctionOutput, tag="custom_tool_call_output"):
 Item = MessageItem | Reasoning | FunctionCall | CustomCall | FunctionOutput | CustomOutput
 
 
+# Given the union, msgspec would work out its members anew for each item.
+_ITEMS = {str(shape.__struct_config__.tag): shape for shape in get_args(Item)}
+
+
 def read_item(fields: Any, where: str = "") -> Item:
-    if isinstance(fields, dict) and fields.get("type") is None:
-        fields["type"] = "message"
-    item: Item = convert(fields, Item, where)  # type: ignore[arg-type]
+    shape: Any = Item
+    if isinstance(fields, dict):
+        if fields.get("type") is None:
+            fields["type"] = "message"
+        shape = _ITEMS.get(str(fields["type"]), Item)
+    item: Item = convert(fields, shape, where)
     return item
 
 
