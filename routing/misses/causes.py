@@ -41,8 +41,8 @@ ADVICE: dict[str, str] = {
         "price of spreading them; raise --spill-rpm if one backend can take more."
     ),
     Cause.REROUTED: (
-        "Requests for {model} left the backend that was warm for them (route: {detail}) and recomputed "
-        "{tokens} tokens each. Use the warm policy, and add a replica if backends are overloaded."
+        "Requests for {model} left a warm backend for a less busy one, and recomputed {tokens} tokens each. "
+        "If that happens often, add a replica."
     ),
     Cause.BACKEND_DOWN: (
         "Requests for {model} recomputed {tokens} tokens each because the backend that held them went down "
@@ -69,10 +69,17 @@ ADVICE: dict[str, str] = {
         "time. Keep a conversation on one model."
     ),
 }
+BY_POLICY = "policy"  # the detail of a rerouting that was not for load
+POLICY_ADVICE = (
+    "The policy sent requests for {model} away from the backend that was warm for them, and they recomputed "
+    "{tokens} tokens each. Use --policy warm."
+)
 
 
 def advice(cause: str, detail: str, *, key: str, model: str, tokens: int) -> str:
     """What to change, given the tokens lost in one call. A later release may have stored the cause."""
     sentence = ADVICE.get(cause, "{tokens} tokens a call are recomputed.")
+    if (cause, detail) == (Cause.REROUTED, BY_POLICY):
+        sentence = POLICY_ADVICE
     whose = f"of key {key}" if key else f"sent to {model}"
     return sentence.format(detail=detail, whose=whose, model=model, tokens=f"{tokens:,}")

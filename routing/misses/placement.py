@@ -1,12 +1,13 @@
 """Why text that the fleet had been sent before was not a hit."""
 
 from routing.fingerprint import KEY_BYTES
-from routing.misses.causes import Cause, Miss
+from routing.misses.causes import BY_POLICY, Cause, Miss
 from routing.misses.habits import CLOSE_TOKENS, Habits
 from routing.rules import FORK_BYTES
 from routing.ticket import Reason, Ticket
 
 SLACK_TOKENS = 48  # a chat template's own tokens, and a small block's remainder
+BLIND_ROUTES = {Reason.ROUND_ROBIN, Reason.HOME, Reason.SPILL}  # taken with no look at what is warm
 
 
 def sent_here(ticket: Ticket, habits: Habits, cached: int, known: int, doubt: int) -> Miss | None:
@@ -34,4 +35,4 @@ def sent_elsewhere(ticket: Ticket, has_cache_key: bool, tokens: int) -> Miss | N
             return Miss(Cause.SPILLED, "", tokens)
         if ticket.reason is Reason.HOME and (has_cache_key or ticket.known < KEY_BYTES + FORK_BYTES):
             return None  # its key gives it a home of its own, where this text is new
-    return Miss(Cause.REROUTED, str(ticket.reason), tokens)
+    return Miss(Cause.REROUTED, BY_POLICY if ticket.reason in BLIND_ROUTES else "", tokens)

@@ -4,7 +4,7 @@ import { el, svg } from "./dom.js";
 import { moment } from "./format.js";
 
 const HEIGHT = 132;
-const MARGIN = { left: 48, right: 4, top: 8, bottom: 20 };
+const MARGIN = { left: 48, right: 0, top: 8, bottom: 20 };
 const FEWEST_PERIODS = 3;
 
 // Each line is {name, tone, value(point)}. `bars` draws the first as bars; `top` fixes the scale.

@@ -226,6 +226,7 @@ async def test_round_robin_reroutes_and_a_hot_prefix_spills(rig):
     await play(rig, spilling, lambda n: {"system": SYSTEM, "turns": f"Question {n}?"})
 
     assert await misses(rig, scattering) == ["rerouted", "first_seen"]
+    assert "Use --policy warm" in (await rig.get(scattering, "/stats")).json["patterns"][0]["advice"]
     assert await misses(rig, spilling) == ["spilled", "first_seen"]
 
 
