@@ -1,6 +1,5 @@
 """What the demo prints."""
 
-import json
 import statistics
 from collections.abc import Mapping, Sequence
 
@@ -46,10 +45,11 @@ class Report:
         self._console.print(advice, style="yellow", markup=False, width=MAX_WIDTH)
 
     def invite(self, url: str) -> None:
-        question = "Why is this prompt cached the second time that I send it, but not the first?"
-        body = json.dumps({"model": MODEL, "messages": [{"role": "user", "content": question}]})
+        # The shell makes it long. A short one rightly leaves its warm engine whenever that is busy.
+        question = """Add '"$(seq -s + 8000)"'"""
+        body = f'{{"model": "{MODEL}", "messages": [{{"role": "user", "content": "{question}"}}]}}'
         self._say(f"\n[bold]Dashboard:[/] [cyan underline]{url}/[/]")
-        self._say("\nSend this twice from another terminal, and watch [bold]cached_tokens[/]:\n")
+        self._say("\nSend this long prompt twice from another terminal, and watch [bold]cached_tokens[/]:\n")
         # Wrapping would put line breaks inside the command.
         command = f"curl {url}/v1/chat/completions -H 'Content-Type: application/json' \\\n  -d '{body}'"
         self._console.print(command, markup=False, soft_wrap=True)
