@@ -37,7 +37,9 @@ class Conversations:
 
     def __init__(self, link: Link | None, enabled: bool, ttl_seconds: float, max_bytes: int) -> None:
         self._enabled = enabled
-        self._hint = "" if enabled else " This gateway stores no responses."
+        self._hint = (
+            "" if enabled else " This gateway stores no responses: send `store: false` and the whole history."
+        )
         self._ttl = ttl_seconds
         self._max_bytes = max_bytes
         self._shelves: defaultdict[str, Shelf] = defaultdict(Shelf)
@@ -129,7 +131,7 @@ class Conversations:
 
     async def _require(self, tenant: str, id: str) -> Record:
         if (record := await self._find(tenant, id)) is None:
-            raise Failure(Kind.NOT_FOUND, f"Response with id '{id[:100]}' not found.")
+            raise Failure(Kind.NOT_FOUND, f"Response with id '{id[:100]}' not found.{self._hint}")
         return record
 
     async def _find(self, tenant: str, id: str) -> Record | None:
@@ -154,7 +156,9 @@ class Conversations:
                 items.update((decode_head(raw).id, raw) for raw in record.output())
             if id not in items:
                 raise Failure(
-                    Kind.NOT_FOUND, f"Item with id '{id[:100]}' not found.", param=f"input[{at}].id"
+                    Kind.NOT_FOUND,
+                    f"Item with id '{id[:100]}' not found.{self._hint}",
+                    param=f"input[{at}].id",
                 )
         referenced = {at: items[id] for at, id in references.items()}
         if sum(map(len, referenced.values())) > MAX_REFERENCED_BYTES:

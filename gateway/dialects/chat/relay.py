@@ -16,9 +16,7 @@ from gateway.dialects.relaying import EventRelay
 MAX_EARLY_CHUNKS = 256  # held back before the first token
 
 # What makes a chunk worth parsing. Text cannot hide these, and can only cause a needless parse.
-_notable = re.compile(
-    rb'"(?:finish_reason|usage|timings|error|message|role|tool_calls)"(?!: ?null)|\n(?!\n(?:data: \{|\Z))'
-).search
+_notable = re.compile(rb'"(?:finish_reason|usage|timings|error|message|role|tool_calls)"(?!: ?null)').search
 
 
 class Track:
@@ -61,12 +59,12 @@ class ChatRelay(EventRelay):
         self._passing = False  # whether nothing is held back
 
     def feed(self, data: bytes) -> bytes:
-        whole = self._sse.idle and data[:7] == b"data: {" and data[-3:] == b"}\n\n"
-        if whole and self._passing and not _notable(data, 0, len(data) - 2):
+        if self._passing and _whole_chunks(data) and not _notable(data):
             return data
         self._passing = False
         out = self._run(data)
-        self._passing = self._early is None and not (self._held or self.failure or self.finished)
+        holding = self._early is not None or self._held or not self._sse.idle
+        self._passing = not (holding or self.failure or self.finished)
         return out
 
     def ping(self) -> bytes:
@@ -80,7 +78,8 @@ class ChatRelay(EventRelay):
         return self._flush()
 
     def _take(self, event: bytes) -> None:
-        if self._early is None and not self._held and event[:1] == b"{" and not _notable(event):
+        one_line = event[:1] == b"{" and b"\n" not in event
+        if one_line and self._early is None and not self._held and not _notable(event):
             self._send(event)
             return
         chunk = read_chunk(event)
@@ -155,6 +154,13 @@ class ChatRelay(EventRelay):
 
     def _send(self, event: bytes) -> None:
         self._out.append(b"data: %b\n\n" % event)
+
+
+def _whole_chunks(read: bytes) -> bool:
+    """Whether a read is just events of one line each, as the caller would be sent them."""
+    if read[:7] != b"data: {" or read[-3:] != b"}\n\n":
+        return False
+    return read.find(b"\n") == len(read) - 2 or read.count(b"\n") == 2 + 2 * read.count(b"}\n\ndata: {")
 
 
 def _speaks(choice: Choice) -> bool:

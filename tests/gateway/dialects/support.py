@@ -115,6 +115,18 @@ def relayed(call, *reads):
     return b"".join([relay.feed(data) for data in reads]) + relay.close()
 
 
+def driven(relay, reads):
+    """All that the caller gets, a failure's event included, as the gateway would drive the relay."""
+    out = b""
+    try:
+        for data in reads:
+            out += relay.feed(data)
+        out += relay.close()
+    except Failure as failure:
+        out += relay.fail(failure)
+    return out
+
+
 def events(dialect, stream):
     """Each event of a caller's stream, checked against the SDK's types and the dialect's rules of order."""
     assert stream.endswith(b"\n\n")

@@ -20,6 +20,7 @@ from tests.gateway.dialects.support import (
     call,
     chunks,
     completion,
+    driven,
     read,
     read_both_ways,
     sent,
@@ -152,13 +153,8 @@ def test_streams(dialect):
         reads, at = stream.copy(), rng.randrange(len(stream) - 1)
         reads[at] = b"data: %b\n\n" % mutated(rng, json.loads(reads[at][6:]))
         reads.insert(rng.randrange(len(reads)), rng.choice(stream))
-        relay, out = read(dialect, rng.choice(BODIES[dialect])).relay(), b""
-        try:
-            for data in reads:
-                out += relay.feed(data)
-            out += relay.close()
-        except Failure as failure:
-            out += relay.fail(failure)
+        relay = read(dialect, rng.choice(BODIES[dialect])).relay()
+        out = driven(relay, reads)
         assert relay.finished
         assert re.search(rb'message_stop|"error"|response\.(completed|incomplete)', out) or out.endswith(DONE)
         if dialect != "chat":

@@ -163,6 +163,8 @@ async def test_what_is_not_stored_says_so_and_never_reaches_redis(shared, settin
     reply = (await shared.say(shared.one, "A private matter", **fields)).json
     assert reply["store"] is False
     assert is_unknown(await shared.say(shared.one, "More", reply["id"]), reply["id"])
+    reference = await shared.say(shared.one, [{"id": reply["output"][0]["id"]}])
+    assert ("send `store: false`" in reference.message) == bool(settings)
     assert b"private matter" not in shared.server.dump()
 
 

@@ -18,6 +18,7 @@ from tests.gateway.dialects.support import (
     call,
     chunks,
     completion,
+    driven,
     events,
     fragment,
     relayed,
@@ -48,15 +49,7 @@ STREAMS = [
 
 
 def outcome(dialect, reads, **fields):
-    """All that the caller gets, as the gateway would drive the relay."""
-    relay, out = call(dialect, stream=True, **fields).relay(), b""
-    try:
-        for data in reads:
-            out += relay.feed(data)
-        out += relay.close()
-    except Failure as failure:
-        out += relay.fail(failure)
-    return out
+    return driven(call(dialect, stream=True, **fields).relay(), reads)
 
 
 def comparable(dialect, stream):
@@ -69,7 +62,7 @@ def test_any_split_of_the_backends_bytes_gives_the_same_events(dialect, stream, 
     rng, reads, at = random.Random(rng.random()), [], 0
     while at < len(stream):
         # Ends of events are where the quick paths are taken.
-        to = rng.choice([at + rng.randint(1, most), stream.find(b"\n\n", at) + 2])
+        to = rng.choice([at + rng.randint(1, most), stream.find(b"\n\n", at + rng.randrange(most)) + 2])
         reads.append(stream[at : max(to, at + 1)])
         at += len(reads[-1])
     assert comparable(dialect, outcome(dialect, reads)) == comparable(dialect, outcome(dialect, [stream]))
