@@ -37,13 +37,13 @@ async def probe(backend: Backend) -> None:
     if kind.health_path:
         status, _ = await backend.endpoint.fetch(kind.health_path, seconds=PROBE_SECONDS)
         if status >= 500:  # a 4xx only says that it has no such path
-            raise _refusal(kind.health_path, status)
+            raise refusal(kind.health_path, status)
 
 
 async def _list_models(backend: Backend) -> list[_Model]:
     status, body = await backend.endpoint.fetch("/v1/models", seconds=PROBE_SECONDS)
     if status != 200:
-        raise _refusal("/v1/models", status)
+        raise refusal("/v1/models", status)
     try:
         listed = msgspec.json.decode(body, type=_Models).data
     except (msgspec.DecodeError, UnicodeDecodeError):
@@ -53,7 +53,7 @@ async def _list_models(backend: Backend) -> list[_Model]:
     return listed
 
 
-def _refusal(path: str, status: int) -> Failure:
+def refusal(path: str, status: int) -> Failure:
     hint = ": set its `api_key`, or --backend-api-key" if status in (401, 403) else ""
     return Failure(
         Kind.OVERLOADED if status == 503 else Kind.BACKEND_ERROR, f"{path} answered {status}{hint}."

@@ -165,11 +165,36 @@ def _explain(error: str, table: Mapping[str, Any], sources: Mapping[str, str]) -
             shape = _bare(shape.value_type)
             key = next(key for key, entry in value.items() if not _fits(entry, shape.cls))
             where, value = f"{where}.{key}", value[key]
-    if isinstance(shape, inspect.LiteralType):
-        problem = f"Expected one of {', '.join(map(str, shape.values))}"
-    elif unknown := re.search(r"unknown field `(.*)`", problem):
-        problem = f"unknown key {unknown[1]}; {_expected(unknown[1], shape.cls.__struct_fields__)}"
+    if unknown := re.search(r"unknown field `(.*)`", problem):
+        return f"{where}: unknown key {unknown[1]}; {_advice(unknown[1], name, shape.cls.__struct_fields__)}"
+    if ", got `" in problem or isinstance(shape, inspect.LiteralType):
+        problem = _wanted(shape) or problem
     return f"{where}: {problem}"
+
+
+def _advice(key: str, table: str, known: Collection[str]) -> str:
+    if key in Settings.__struct_fields__:
+        return "move it above the first [table]"
+    quoting = '; a name with a dot needs quotes, as in [models."a.b"]' if table == "models" else ""
+    return _expected(key, known) + quoting
+
+
+def _wanted(shape: Any) -> str | None:
+    """In the words of a TOML file, where msgspec has those of JSON."""
+    match shape:
+        case inspect.LiteralType(values=values):
+            return f"Expected one of {', '.join(map(str, values))}"
+        case inspect.StructType(fields=fields):
+            return f"Expected a table, as in {{ {fields[0].name} = ... }}"
+        case inspect.VarTupleType(item_type=inspect.StructType()):
+            return "Expected a list of URLs, or [[backend]] tables with two brackets"
+        case inspect.VarTupleType():
+            return 'Expected a list, as in ["a", "b"]'
+        case inspect.FloatType():
+            return "Expected a number, with no unit"
+        case inspect.IntType():
+            return "Expected a whole number"
+    return None
 
 
 def _field(struct: Any, name: str) -> Any:

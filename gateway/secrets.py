@@ -23,6 +23,8 @@ def reveal(text: str, where: str) -> str:
             text = Path(name).read_text(encoding="utf-8-sig", errors="replace")
         except OSError as error:
             raise UsageError(f"{where}: {name}: {error.strerror}") from None
+    if re.fullmatch(r"\$\{.*\}|\$\(.*\)|\$[A-Z_][A-Z_0-9]*", text.strip()):
+        raise UsageError(f"{where}: nothing here expands $NAME, so it would be the secret; write env:NAME")
     if not re.fullmatch(r"[!-~]+", text := text.strip()):
         raise UsageError(f"{where}: expected one word of ASCII text, not empty and with no spaces")
     return text

@@ -1,6 +1,7 @@
 """Every setting, once. Flags, WARMGATE_* variables and the TOML file are all derived from `Settings`."""
 
 import ipaddress
+import re
 from collections import Counter
 from collections.abc import Iterable
 from typing import Annotated, Any, Literal
@@ -103,7 +104,7 @@ class Settings(_Table, frozen=True):
         self._check_keys()
         if self.redis is not None and not _is_redis_url(self.redis):
             raise ValueError(
-                "redis: expected a URL that starts with redis://, rediss:// or unix://, as in redis://host:6379"
+                "redis: expected a URL that starts with redis://, rediss:// or unix://, as in redis://host:6379/0"
             )
         if alias := _repeated(alias for model in self.models.values() for alias in model.aliases):
             raise ValueError(f"models: the alias {alias} is given twice")
@@ -158,7 +159,10 @@ def is_loopback(host: str) -> bool:
 def _is_redis_url(url: str) -> bool:
     try:
         parts = urlsplit(url)
-        return parts.scheme in ("redis", "rediss", "unix") and parts.port != 0
+        database = re.fullmatch(r"/?\d*/?", parts.path)
+        return parts.scheme == "unix" or bool(
+            parts.scheme in ("redis", "rediss") and parts.port != 0 and database
+        )
     except ValueError:
         return False
 

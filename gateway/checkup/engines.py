@@ -111,6 +111,8 @@ async def _ask(backend: Backend, model: str, prompt: str, **fields: str) -> Usag
     )
     if status in (404, 405):
         raise Failure(Kind.UNSUPPORTED, f"{model} has no Chat Completions.")
+    if status in (401, 403):
+        raise probes.refusal("/v1/chat/completions", status)
     if status != 200:
         raise read_error(status, reply)
     return read_usage(reply) or Usage()

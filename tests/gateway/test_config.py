@@ -97,7 +97,7 @@ def test_secrets_come_from_files_and_variables(monkeypatch):
     ("flags", "file", "message"),
     [
         ([], None, "backend: expected at least one"),
-        ([*BACKEND, "--port", "http"], None, "--port: Expected `int`"),
+        ([*BACKEND, "--port", "http"], None, "--port: Expected a whole number"),
         ([*BACKEND, "--spill-rpm", "0"], None, "--spill-rpm: Expected `int` >= 1"),
         ([*BACKEND, "--stall-timeout", "nan"], None, "--stall-timeout: Expected `float`"),
         ([*BACKEND, "--policy", "best"], None, "--policy: Expected one of hash, round-robin, warm"),
@@ -131,6 +131,14 @@ def test_secrets_come_from_files_and_variables(monkeypatch):
             FILE.replace("priority = 1", 'priority = "high"'),
             "tenants.acme.keys.support-bot.priority: Exp",
         ),
+        ([], FILE.replace('"secret"', '"${KEY}"'), "write env:NAME"),
+        ([], FILE.replace('"org/m"', "Qwen2.5"), "a name with a dot needs quotes"),
+        ([], FILE.replace("priority = 1", 'admin_key = "k"'), "move it above the first [table]"),
+        ([], FILE.replace('["claude-m"]', '"claude-m"'), "aliases: Expected a list"),
+        ([], '[backend]\nurl = "a"', "[[backend]] tables"),
+        ([], 'backend = "a"\n[tenants.a.keys]\nbot = "secret"', "keys.bot: Expected a table, as in { key ="),
+        ([*BACKEND, "--token-timeout", "10m"], None, "Expected a number, with no unit"),
+        ([*BACKEND, "--redis", "redis://redis/abc"], None, "redis: expected"),
         ([], FILE.replace(".acme.", '."".'), "tenants"),
     ],
 )
