@@ -24,7 +24,7 @@ def reveal(text: str, where: str) -> str:
         except OSError as error:
             raise UsageError(f"{where}: {name}: {error.strerror}") from None
     if re.fullmatch(r"\$\{.*\}|\$\(.*\)|\$[A-Z_][A-Z_0-9]*", text.strip()):
-        raise UsageError(f"{where}: nothing here expands $NAME, so it would be the secret; write env:NAME")
+        raise UsageError(f"{where}: $NAME is not expanded here; write env:NAME")
     if not re.fullmatch(r"[!-~]+", text := text.strip()):
         raise UsageError(f"{where}: expected one word of ASCII text, not empty and with no spaces")
     return text
