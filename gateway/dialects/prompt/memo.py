@@ -16,7 +16,8 @@ def seed_of(tenant: str) -> int:
 class Memo(Generic[V]):
     """Holds what the last `span` to 2 × `span` requests used, and at most 2 × `max_bytes`.
 
-    So its size follows the live conversations, and what is seen once soon goes.
+    So its size follows the live conversations, and what is seen once soon goes. Large bodies are read on
+    threads: a race can only lose an entry, or misjudge the size by one.
     """
 
     __slots__ = ("_bytes", "_max_bytes", "_old", "_requests", "_span", "_young")

@@ -28,7 +28,7 @@ PROBE = 256
 SMALLEST_BODY = 4 * STEP
 MAX_TRIES = 3  # of starts that are found and then differ
 UNSETTLED = 2  # the last messages, which clients rewrite as they move their cache marks
-MEMO_BYTES = 2 * 2**20
+MEMO_BYTES = 8 * 2**20
 
 _SECRET = secrets.token_hex(16).encode()  # so that no caller can send a stand-in
 _STAND_IN = b'"%b"' % _SECRET

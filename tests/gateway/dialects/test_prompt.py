@@ -2,7 +2,9 @@
 
 import json
 import random
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from functools import partial
 
 import pytest
 from hypothesis import given
@@ -299,6 +301,15 @@ def test_a_known_start_is_not_scanned_again(dialect, monkeypatch):
     for question in (b"Go on.", b"And now?"):
         read(dialect, body.replace(b"Go on.", question))
     assert scanned[0] > 100_000 > 2000 > scanned[1]
+
+
+@every_dialect
+def test_bodies_can_be_read_on_several_threads_at_once(dialect):
+    turns = long_history(random.Random(3), 160)
+    bodies = [json.dumps(request(dialect, turns[:count])).encode() for count in range(100, 160)]
+    with ThreadPoolExecutor(4) as threads:
+        results = list(threads.map(partial(read_both_ways, dialect), bodies))
+    assert [len(pieces) for pieces, *_ in results] == list(range(100, 160))
 
 
 def test_a_known_start_does_not_decide_what_follows_it():
