@@ -40,16 +40,16 @@ class Scheduler:
         self.router.rules.spill_rpm = spill_rpm
 
     def update(self, target: str, *, up: bool, weight: float) -> None:
-        self.router.update(target, up, weight)
+        self.router.fleet.update(target, up, weight)
 
     def restarted(self, target: str) -> None:
         self.router.restarted(target, monotonic())
 
     def remove(self, target: str) -> None:
-        self.router.remove(target)
+        self.router.fleet.remove(target)
 
     def observe(self, target: str, gauges: Gauges) -> None:
-        self.router.observe(target, gauges)
+        self.router.fleet.target(target).cache.report(gauges.cache_tokens, gauges.block_tokens)
 
     def route(
         self,
@@ -94,10 +94,10 @@ class Scheduler:
             self._shared.wake.set()
 
     def describe(self, target: str) -> TargetView:
-        known = self.router.targets.get(target)
+        known = self.router.fleet.targets.get(target)
         if known is None:
             return TargetView(0, None, None, 4.0, None)
-        cache, speed = known.cache, self.router.traffic.speed
+        cache, speed = known.cache, self.router.fleet.traffic.speed
         return TargetView(
             known.running,
             round(cache.capacity / cache.bytes_per_token) if cache.sized else None,
@@ -137,4 +137,6 @@ class Scheduler:
             self._shared.wake.set()
 
     def _look_again(self) -> None:
-        self._timer = asyncio.get_running_loop().call_later(self.router.pause(monotonic()), self._release)
+        self._timer = asyncio.get_running_loop().call_later(
+            self.router.waiting.pause(monotonic()), self._release
+        )

@@ -1,122 +1,140 @@
-"""Rule 5: what sending a request to each target would cost the fleet, in seconds of waiting."""
+"""Rule 5: what sending a request to each target would cost the fleet, in seconds of waiting.
 
-from collections.abc import Mapping
+Each term is an estimate of a real delay. Its weight allows for what the estimate leaves out, and was fitted
+in virtual time over many kinds of traffic, fleet sizes and engine speeds.
+"""
+
 from math import exp
 
-from msgspec import Struct
-
+from routing.demand import Demand
 from routing.flight import Flight
-from routing.model.cache import Cache
-from routing.model.index import Node
 from routing.model.target import Target
 from routing.model.traffic import Traffic
 from routing.pool import Pool
+from routing.waiting import Plan
 
-WORK = 3.0
-BLOCKING = 1.0
-EVICTION = 4.0
-PRESSURE = 2.0
-FOOTPRINT = 8000.0
-FUTURE_WAIT = 2.0
-FUTURE_MISS = 2.0
-DECODE = 0.3
-CONTEXT = 0.02
-MARGIN = 2.0
-HOT = 0.5
-HOT_USES = 15
-HOT_BRANCHES = 4
-GHOST = 0.1
-STEM_GAPS = 1.0
-MOST_VISITS = 4.0
+WORK = 1.3
+WORKU = 3.8
+BLOCKING = 0.19
+HAZ = 0.75
+RUNLAM = 0.092
+ESCAPE = 4.8
+BLOCKWAIT = 0.59
+BEHIND = 0.84
+EVICTION = 6.2
+KNEE = 1.2
+PRESSURE = 5.1
+LINEAR = 1.4
+EDGE = 2.0
+EDGE_GAPS = 2.4
+ONEOFF = 0.23
+STAY = 0.074
+FOOTPRINT = 0.7
+FUTURE_WAIT = 1.4
+FUTURE_MISS = 1.1
+LIFE_GAPS = 3.4
+DECODE = 0.078
+CONTEXT = 0.018
+MARGIN_STEPS = 2.0
+LEAST_MARGIN_SECONDS = 0.008
+YOUNG_STEPS = 200  # rates are taken over at least this long, or the first burst would seem a torrent
 GOLDEN_RATIO = 0.6180339887
-BURST_BYTES = 4096
 
 
-class Offer(Struct, gc=False):
-    target: Target
-    cost: float
-    seconds: float  # of the request's own prefill
+def crowd(running: int, targets: int) -> float:
+    """The requests in flight past which a target is plainly worse off than the rest."""
+    return 2 * running / targets + 4
 
 
-def computing(trail: list[Node], target: Target) -> bool:
-    """Whether a good part of the trail is not cached there yet, but will be when a prefill ends."""
-    cache, prefills, size = target.cache, target.prefills, 0
-    for node in trail:
-        if (copy := node.copies.get(cache)) and copy.maker in prefills:
-            size += node.size
-    return size >= BURST_BYTES
-
-
-def best_offer(
-    flight: Flight,
-    trail: list[Node],
-    pool: Pool,
-    ruled: Target | None,
-    planned: Mapping[Target, float],
-    traffic: Traffic,
-    now: float,
-) -> Offer:
+def cheapest(
+    flight: Flight, demand: Demand, pool: Pool, ruled: Target | None, plan: Plan, traffic: Traffic, now: float
+) -> Target:
     """The target that the rules chose, unless another is clearly cheaper."""
-    speed, size, count = traffic.speed, flight.size, len(pool.targets)
-    warm: dict[Cache, float] = {}
-    owed: dict[Cache, float] = {}
-    shared, whole, stem, stem_gap = False, float(size - flight.known), 0.0, 0.0
-    for node in reversed(trail):
-        charge = 1.0
-        shared = shared or len(node.children or ()) >= HOT_BRANCHES
-        if shared and node.uses > HOT_USES and not flight.joined:
-            charge = 1 / (1 + (count * traffic.interval / (HOT * max(node.gap, 1e-9))) ** 2)
-        charged = node.size * charge
-        whole += charged
-        if charged > stem and node.uses > 1 and not flight.next_turn:
-            stem, stem_gap = charged, max(node.gap + (now - node.used_at - node.gap) / node.uses, 1e-9)
-            stem_charge = charge
-        for cache, copy in node.copies.items():
-            kept = copy.slot.kept or GHOST
-            warm[cache] = warm.get(cache, 0) + node.size * kept
-            owed[cache] = owed.get(cache, 0) + charged * kept
-
-    habit = traffic.habit(flight, trail)
-    visits, gap, stake = habit.odds, habit.gap or traffic.return_gap, whole
-    if stem:
-        stem_visits = min(MOST_VISITS, STEM_GAPS * traffic.return_gap / stem_gap) * stem_charge
-        if stem_visits * stem > visits * stake:
-            visits, gap, stake = stem_visits, stem_gap, stem
-
-    running = sum([target.running for target in pool.targets])
-    crowd = 2 * running / count + 4
-    fullest = 2 * max([target.cache.live for target in pool.targets]) + 1
+    # A light target is considered for only its share of the work that is not already there.
     draw = flight.number * GOLDEN_RATIO % 1 * pool.heaviest
-    per_second = 1 / traffic.seconds
-    best = None
-    for target in pool.targets:
-        cache = target.cache
-        missing = whole - owed.get(cache, 0)
-        if target.weight <= draw and target is not ruled and 2 * missing > whole:
-            continue
-        if now >= cache.slot_ends:
-            cache.age(now, traffic.return_gap)
-        seconds = speed.prefill(warm.get(cache, 0), size) * target.slowness
-        charged = speed.prefill(size - missing, size) * target.slowness
-        wait = (target.backlog(now) + planned.get(target, 0)) * min(1, target.queueing)
-        pressure = max(0, cache.live) / (cache.capacity if cache.sized else fullest)
-        step = speed.step * target.slowness
-        cost = (
-            wait
-            + step
-            + WORK * charged
-            + BLOCKING * target.callers * per_second * charged * charged / 2
-            + EVICTION * pressure**PRESSURE * (missing + FOOTPRINT * visits) * speed.per_byte
-            + FUTURE_WAIT * visits * target.blocking * per_second
-            + FUTURE_MISS * visits * stake * speed.per_byte * exp(-cache.lifetime / gap)
-            + DECODE * target.running * step
-            + CONTEXT * target.context * speed.per_byte
+    costs = _Costs(flight, demand, pool, plan, traffic, now)
+    offers = {
+        target: costs.of(target)
+        for target in pool.targets
+        if target.weight > draw or target is ruled or 2 * demand.held.get(target.cache, 0) > demand.whole
+    }
+    if ruled:
+        offers[ruled] -= max(MARGIN_STEPS * traffic.speed.step, LEAST_MARGIN_SECONDS)
+    return min(offers, key=offers.__getitem__)
+
+
+class _Costs:
+    def __init__(
+        self, flight: Flight, demand: Demand, pool: Pool, plan: Plan, traffic: Traffic, now: float
+    ) -> None:
+        self._size, self._demand, self._plan, self._traffic, self._now = (
+            flight.size,
+            demand,
+            plan,
+            traffic,
+            now,
         )
-        if target.running > crowd:
-            cost += (target.running - crowd) ** 2 * step
-        if target is ruled:
-            cost -= MARGIN * speed.step
-        if best is None or cost < best.cost:
-            best = Offer(target, cost, seconds)
-    assert best
-    return best
+        self._speed = traffic.speed
+        self._span = max(traffic.seconds, YOUNG_STEPS * traffic.speed.step)
+        busy = min(traffic.busy, 0.8)
+        self._work = WORK + WORKU * busy * busy / (1 - busy)
+        self._crowd = crowd(sum([target.running for target in pool.targets]), len(pool.targets))
+        # Where capacities are unknown, caches can still be filled evenly.
+        self._unknown_capacity = 2 * max([target.cache.live for target in pool.targets]) + 1
+
+    def of(self, target: Target) -> float:
+        demand, speed, cache = self._demand, self._speed, target.cache
+        if self._now >= cache.slot_ends:
+            cache.age(self._now, self._traffic.return_gap)
+        held = demand.held.get(cache, 0)
+        missing = demand.whole - held
+        prefill = speed.prefill(self._size - missing, self._size) * target.slowness
+        wait = (target.prefills.backlog(self._now) + self._plan.ahead.get(target, 0)) * min(
+            1, target.queueing
+        )
+        return (
+            wait
+            + self._work * prefill
+            + self._blocking(target, prefill, wait)
+            + self._eviction(target, missing, held)
+            + self._later_requests(target)
+            + self._decoding(target)
+        )
+
+    def _blocking(self, target: Target, prefill: float, wait: float) -> float:
+        """The delay to those who need this target while it computes the prompt."""
+        rate = BLOCKING * target.callers / self._span + RUNLAM * target.running / (
+            1.4 * self._traffic.return_gap
+        )
+        if prefill > 2 * self._speed.step:
+            rate += HAZ * self._traffic.returns_due(target, self._now)
+        # Each waits out half of it, unless computing its own prompt elsewhere is quicker.
+        escape = ESCAPE * self._speed.per_byte * (target.context + self._size) / (target.running + 1)
+        each = prefill * escape / (prefill + 2 * escape) + BLOCKWAIT * wait
+        return prefill * (rate * each + BEHIND * self._plan.behind.get(target, 0))
+
+    def _eviction(self, target: Target, missing: float, held: float) -> float:
+        """The prefill that others repeat because this prompt takes their room."""
+        demand, cache, traffic = self._demand, target.cache, self._traffic
+        pressure = max(0, cache.live) / (cache.capacity if cache.sized else self._unknown_capacity)
+        knee: float = (pressure / KNEE) ** PRESSURE
+        price = LINEAR * pressure + EVICTION * knee / (1 + knee)
+        price += EDGE * cache.density * exp(-cache.lifetime / (EDGE_GAPS * traffic.return_gap))
+        room = missing * (ONEOFF + min(1, demand.visits)) + demand.odds * (
+            STAY * held + FOOTPRINT * traffic.fresh
+        )
+        return price * room * self._speed.per_byte
+
+    def _later_requests(self, target: Target) -> float:
+        """What those who follow this prompt here will wait, behind prefills and for its eviction."""
+        demand = self._demand
+        evicted = exp(-target.cache.lifetime / (LIFE_GAPS * demand.gap))
+        return demand.visits * (
+            FUTURE_WAIT * target.blocking / max(self._span, target.work)
+            + FUTURE_MISS * evicted * demand.stake * self._speed.per_byte
+        )
+
+    def _decoding(self, target: Target) -> float:
+        """A fuller batch is slower for all in it."""
+        steps = 1 + DECODE * target.running + max(0, target.running - self._crowd) ** 2
+        return steps * self._speed.step * target.slowness + CONTEXT * target.context * self._speed.per_byte

@@ -2,6 +2,10 @@
 
 from msgspec import Struct
 
+from routing.flight import Flight
+from routing.model.lessons import Counts
+from routing.ticket import Reason
+
 
 class Event(Struct, array_like=True, gc=False):
     at: float  # on the sender's clock
@@ -17,6 +21,23 @@ class Sent(Event, tag=0):
     streamed: bool
     priority: int
 
+    @classmethod
+    def of(cls, flight: Flight) -> "Sent":
+        prompt = flight.path, flight.size, flight.key, flight.least_fork
+        return cls(flight.sent_at, flight.number, flight.target, *prompt, flight.streamed, flight.priority)
+
+    def flight(self, number: int) -> Flight:
+        return Flight(
+            self.target,
+            Reason.HOME,
+            path=self.path,
+            size=self.size,
+            key=self.key,
+            least_fork=self.least_fork,
+            streamed=self.streamed,
+            number=number,
+        )
+
 
 class Started(Event, tag=1):
     number: int
@@ -27,6 +48,10 @@ class Figures(Struct, array_like=True, gc=False):
     cached: int
     output: int
     reported: bool
+
+    @classmethod
+    def of(cls, counts: Counts) -> "Figures":
+        return cls(counts.prompt, counts.cached, counts.output, counts.reported)
 
 
 class Ended(Event, tag=2):

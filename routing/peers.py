@@ -35,7 +35,7 @@ class Peers:
                 case Ended() if flight := peer.flights.pop(event.number, None):
                     router.finish(flight, event.counts, event.served, now)
                 case Restarted() if past:  # a running gateway sees a restart for itself
-                    router.forget(event.target)
+                    router.fleet.restarted(event.target)
                 case Alive():
                     self._end(peer, peer.flights.keys() - event.numbers, now)
 

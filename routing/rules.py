@@ -63,14 +63,14 @@ class Rules:
             chosen = self._rates.least_used(key, order) if self._follows else self._least_busy(key, order)
         if fork and chosen.cache in fork.copies:
             flight.reason = FORK
+        elif spread == 1:
+            flight.reason = Reason.FAILOVER
         else:
             flight.reason = HOME if not fork and chosen is pool.home(flight.key) else SPILL
-            if spread == 1:
-                flight.reason = Reason.FAILOVER if fork else HOME
         return chosen
 
     def count(self, flight: Flight, fork: Node | None, target: Target) -> None:
-        if not (fork and flight.next_turn):
+        if flight.size and not (fork and flight.next_turn):
             self._rates.count(fork.fork if fork else flight.key, target.cache.salt)
 
     def _least_busy(self, key: int, targets: Sequence[Target]) -> Target:

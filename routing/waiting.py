@@ -1,30 +1,44 @@
-"""Requests that wait in the gateway, where they can still be reordered and redirected."""
+"""Requests that wait in the gateway, where they can still be reordered and redirected.
+
+An engine computes prompts in the order that they come, so whatever is sent to a busy one can no longer be
+passed by a shorter or a more urgent request, nor go to another engine that is free sooner.
+"""
 
 from bisect import bisect_left, insort
-from collections.abc import Iterator
-from itertools import islice
+
+from msgspec import Struct
 
 from routing.flight import Flight
+from routing.model.speed import Speed
 from routing.model.target import Target
+from routing.pool import Pool
 
 LONGEST_WAIT_SECONDS = 30.0
-AGEING = 3.0  # a request is passed by shorter ones for this many times its own prefill
-ALLOWANCE = 12.0
-PATIENCE = 3.0
-LOOK_AHEAD = 256
+AGEING = 32.0  # shorter requests may pass one for this many times its own prefill
+ALLOWANCE_STEPS = 4.5  # this much prefill may queue at an engine, which keeps its batches full
+LEAST_ALLOWANCE_SECONDS = 0.02  # holding a request for less would cost more than it gains
+PATIENCE = 3.0  # times its forecast, after which a prefill is no longer waited for
+RESERVE = 50.0  # a higher priority counts as active for this many times a lower one's prefill
+LOOK_AHEAD = 256  # held requests that a decision takes into account
 
 
-def has_room(target: Target, seconds: float, planned: float, step: float, now: float) -> bool:
-    """Whether a prefill may be sent now, with `planned` seconds of held work that outranks it."""
-    if not target.serial:
-        return True
-    target.backlog(now)
-    if not target.prefills:
-        return planned + seconds <= ALLOWANCE * step or not planned
-    first, _ = next(iter(target.prefills.values()))
-    if now - target.since > PATIENCE * (target.queued + ALLOWANCE * step):
-        return not planned  # its first tokens are being held back, or it is stuck
-    return target.queued - first + planned + seconds <= ALLOWANCE * step
+def allowance(speed: Speed) -> float:
+    return max(ALLOWANCE_STEPS * speed.step, LEAST_ALLOWANCE_SECONDS)
+
+
+class Plan(Struct):
+    """The held requests that each target is to get, as one of them sees them."""
+
+    ahead: dict[Target, float] = {}  # the seconds of those that go before it
+    behind: dict[Target, int] = {}  # the number of those that go after
+
+    def put_ahead(self, flight: Flight) -> None:
+        if flight.on:
+            self.ahead[flight.on] = self.ahead.get(flight.on, 0) + flight.seconds
+
+    def put_behind(self, flight: Flight, count: int = 1) -> None:
+        if flight.on:
+            self.behind[flight.on] = self.behind.get(flight.on, 0) + count
 
 
 def _order(flight: Flight) -> tuple[int, float, int]:
@@ -34,9 +48,21 @@ def _order(flight: Flight) -> tuple[int, float, int]:
 class Waiting:
     """Higher priority first; then shortest first, with ageing."""
 
-    def __init__(self) -> None:
+    def __init__(self, speed: Speed) -> None:
         self.flights: list[Flight] = []
+        self.priorities: dict[int, float] = {}  # when each was last seen
+        self._speed = speed
         self._by_age: dict[Flight, None] = {}
+
+    def plan_for(self, arrival: Flight, seconds: float) -> Plan:
+        """Rank a new arrival, which needs at least so many seconds of prefill."""
+        arrival.rank = arrival.arrived_at + AGEING * seconds
+        plan, place = Plan(), bisect_left(self.flights, _order(arrival), key=_order)
+        for flight in self.flights[: min(place, LOOK_AHEAD)]:
+            plan.put_ahead(flight)
+        for flight in self.flights[place:LOOK_AHEAD]:
+            plan.put_behind(flight)
+        return plan
 
     def add(self, flight: Flight) -> None:
         flight.held = True
@@ -47,9 +73,36 @@ class Waiting:
         flight.held = False
         del self.flights[bisect_left(self.flights, _order(flight), key=_order)], self._by_age[flight]
 
-    def ahead_of(self, flight: Flight) -> Iterator[Flight]:
-        return islice(self.flights, min(LOOK_AHEAD, bisect_left(self.flights, _order(flight), key=_order)))
-
     def overdue(self, now: float) -> Flight | None:
         oldest = next(iter(self._by_age), None)
         return oldest if oldest and now - oldest.arrived_at >= LONGEST_WAIT_SECONDS else None
+
+    def has_room(self, target: Target, seconds: float, plan: Plan, now: float) -> bool:
+        """Whether a prefill may be sent now. A long one waits for a clear engine, so it delays no batch."""
+        prefills, ahead, allowed = target.prefills, plan.ahead.get(target, 0), allowance(self._speed)
+        if not target.serial:
+            return True
+        if not prefills.backlog(now) or now - prefills.since > PATIENCE * (prefills.seconds + allowed):
+            return not ahead or ahead + seconds <= allowed
+        return prefills.seconds - prefills.first()[0] + ahead + seconds <= allowed
+
+    def is_reserved(self, target: Target, flight: Flight, pool: Pool, now: float) -> bool:
+        """Whether it is the last clear target of three or more, and so kept for a higher priority."""
+        since = now - RESERVE * flight.seconds
+        return (
+            target.serial
+            and len(pool.targets) > 2
+            and any(each > flight.priority and at > since for each, at in self.priorities.items())
+            and not target.prefills.pending
+            and all(other.prefills.pending for other in pool.targets if other is not target)
+        )
+
+    def pause(self, now: float) -> float:
+        """The seconds until they are worth another look, if no request starts to answer before then."""
+        pause = 2 * allowance(self._speed)
+        for target in {flight.on for flight in self.flights[:LOOK_AHEAD]}:
+            if target and target.prefills.backlog(now):
+                seconds, streamed = target.prefills.first()
+                if not streamed:
+                    pause = min(pause, target.prefills.since + seconds - now)
+        return min(max(pause, 0.002), 0.25)

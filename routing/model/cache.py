@@ -14,11 +14,12 @@ SLOTS = 48  # about this many cover the life of an unused entry
 SHORTEST_SLOT_SECONDS = 0.05
 UNKNOWN_CAPACITY = 2**28  # bytes: more than an engine has, so nothing is written off without a sign
 LEAST_CAPACITY = 2**15
-CORRECTION = 1.06  # of the capacity, by one reply that contradicts it
+CREEP = 1.002
+CORRECTION = 1.03  # of the capacity, by one reply that contradicts it
 REPORTED_RANGE = 0.25, 1.5  # how far replies may move it from the engine's own figure
 LARGEST_BLOCK_TOKENS = 4096
 MEMORY_TOKENS = 1_000_000  # that bytes per token are averaged over
-RETURN_GAPS = 2.0
+RETURN_GAPS = 0.88
 
 
 class Slot(Struct, eq=False, gc=False):
@@ -27,6 +28,17 @@ class Slot(Struct, eq=False, gc=False):
     worth: float = 0  # its bytes, each weighted by the odds that it is asked for again
     kept: float = 1  # the share that is still cached
     promise: float = 1  # falls with age: text that has not returned yet is less likely to
+
+
+NOWHERE = Slot(-inf, kept=0)
+
+
+class Copy(Struct, gc=False):
+    """A stretch of text in one cache."""
+
+    slot: Slot
+    odds: float  # that it is asked for again
+    maker: int  # the number of the request that computes it
 
 
 class Cache:
@@ -39,26 +51,23 @@ class Cache:
         self.gone = False  # its engine has restarted or left
         self.capacity: float = UNKNOWN_CAPACITY
         self.bytes_per_token = 4.0
+        self.block_tokens = 0  # until it is known
         self.held = 0
         self.live = 0.0  # the bytes that are expected to be asked for again
+        self.density = 0.0  # the odds that its unpinned text was to be asked for again
         self.lifetime = inf  # seconds until unused text is evicted
+        self.pinned = Slot(inf)  # the text of requests in flight, which cannot be evicted
         self.newest = Slot(-inf)
         self.slot_ends = -inf
         self._slots: deque[Slot] = deque()
-        self._added = 0  # to the newest slot, from outside the cache
+        self._added = 0.0  # to the newest slot, from outside the cache
         self._reported: int | None = None
-        self._reported_block: int | None = None
+        self._block_reported = False
         self._hit_step = self._hits = self._tokens = 0
 
     @property
     def sized(self) -> bool:
         return self.capacity < UNKNOWN_CAPACITY
-
-    @property
-    def block_tokens(self) -> int:
-        """0 until it is known. Hits are whole blocks, so their common divisor is the block."""
-        seen = self._hit_step if self._hits > 2 and self._hit_step <= LARGEST_BLOCK_TOKENS else 0
-        return self._reported_block or seen
 
     def successor(self) -> "Cache":
         """The empty cache that its engine has after a restart."""
@@ -70,45 +79,49 @@ class Cache:
     def age(self, now: float, return_gap: float) -> None:
         """Start a new slot. Call it once `slot_ends` has passed."""
         slots = self._slots = deque([slot for slot in self._slots if slot.size])
-        self.live, fading = 0.0, -1 / (RETURN_GAPS * return_gap)
+        self.live, fading = self.pinned.worth, -1 / (RETURN_GAPS * return_gap)
         for slot in slots:
             slot.promise = exp(max(0, now - slot.at) * fading)
             self.live += slot.worth * slot.promise
         span = max(0, now - slots[0].at) if slots else 0
         self.lifetime = span * max(1, self.capacity / self.held) if span else inf
+        self.density = sum([slot.worth for slot in slots]) / (self.held - self.pinned.size + 1)
         self.newest, self._added = Slot(now), 0
         self.slot_ends = now + max(SHORTEST_SLOT_SECONDS, span / SLOTS)
         slots.append(self.newest)
 
-    def add(self, size: int, worth: float) -> None:
-        """Put text in the newest slot. `trim` must follow."""
-        self.newest.size += size
-        self.newest.worth += worth
+    def add(self, slot: Slot, size: int, odds: float) -> None:
+        """`trim` must follow."""
+        slot.size += size
+        slot.worth += size * odds
         self.held += size
-        self.live += worth
+        self.live += size * odds * slot.promise
 
-    def take(self, slot: Slot, size: int, worth: float) -> None:
-        if slot.kept:
-            slot.size -= size
-            slot.worth -= worth
-            self.held -= size
-            self.live -= worth * slot.promise
+    def take(self, copy: Copy, size: int) -> None:
+        if copy.slot.kept:
+            self.add(copy.slot, -size, copy.odds)
 
-    def trim(self, added: int) -> None:
+    def move(self, copy: Copy, size: int, slot: Slot, odds: float) -> None:
+        self.take(copy, size)
+        self.add(slot, size, odds)
+        copy.slot, copy.odds = slot, odds
+
+    def trim(self, added: float) -> None:
         self._added += added
         if self._added * SLOTS > 2 * self.capacity:
             self.slot_ends = -inf
         slots = self._slots
-        while self.held > self.capacity:
+        while self.held > self.capacity and len(slots) > 1:
             oldest, excess = slots[0], self.held - self.capacity
             if oldest.size > excess:
                 oldest.kept = 1 - excess / oldest.size
                 break
-            self.take(oldest, oldest.size, oldest.worth)
+            self.add(oldest, -oldest.size, oldest.worth / (oldest.size or 1))
             slots.popleft().kept = 0
 
     def report(self, cache_tokens: int | None, block_tokens: int | None) -> None:
-        self._reported_block = block_tokens
+        if block_tokens:
+            self.block_tokens, self._block_reported = block_tokens, True
         if cache_tokens and cache_tokens != self._reported:
             self._reported = cache_tokens
             self.capacity = max(LEAST_CAPACITY, cache_tokens * self.bytes_per_token)
@@ -120,18 +133,26 @@ class Cache:
         self.bytes_per_token += (min(max(size / tokens, 1), 16) - before) * tokens / self._tokens
         if self._reported:
             self.capacity *= self.bytes_per_token / before
-        if cached:
+        if cached and not self._block_reported:
+            # Hits are whole blocks, so their common divisor is the block.
             self._hit_step, self._hits = gcd(self._hit_step, cached), self._hits + 1
+            if self._hits > 2 and self._hit_step <= LARGEST_BLOCK_TOKENS:
+                self.block_tokens = self._hit_step
 
     def missed(self, slot: Slot) -> None:
         """Text in this slot was believed to be cached, and was not."""
-        if slot.kept < 1 or slot is self.newest:
+        if slot.kept < 1 or slot.at >= self.newest.at:
             return
-        depth = sum([each.size for each in self._slots if each.at >= slot.at])
+        depth = self.pinned.size + sum([each.size for each in self._slots if each.at >= slot.at])
         if self.sized:
             self._resize(self.capacity / (CORRECTION if 2 * depth > self.capacity else CORRECTION**3))
         elif depth > LEAST_CAPACITY:
             self._resize(depth)
+
+    def confirmed(self) -> None:
+        """Text was cached, as believed. Hits past the believed capacity are seldom tried, so it creeps up."""
+        if not self._reported or self.capacity < self._reported * self.bytes_per_token:
+            self.capacity = min(self.capacity * CREEP, UNKNOWN_CAPACITY)
 
     def outlived(self) -> None:
         """Text that was believed to be evicted was cached."""

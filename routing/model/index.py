@@ -6,18 +6,11 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from routing.fingerprint import WORD, size_of
-from routing.model.cache import Cache, Slot
-from routing.model.returns import Habit
+from routing.model.cache import Cache, Copy
+from routing.model.returns import Awaited, Habit
 
+SHARED_BRANCHES = 4
 NODE_BLOCKS = 40  # a node's own memory, counted against the bound as so many blocks
-
-
-class Copy(Struct, gc=False):
-    """One node's text in one cache."""
-
-    slot: Slot
-    odds: float  # that it is asked for again
-    maker: int  # the number of the request that computes it
 
 
 class Node(Struct, eq=False, gc=False):
@@ -30,11 +23,16 @@ class Node(Struct, eq=False, gc=False):
     copies: dict[Cache, Copy]
     children: dict[bytes, "Node"] | None = None
     open: bool = False  # a prompt ended here, and none has extended it since
-    uses: int = 0
+    uses: int = 1
     gap: float = 0  # mean seconds between uses
     fork: int = 0  # the key of its rate, once prompts have forked here
-    awaited: Habit | None = None  # learns from it, if it returns
+    awaited: Awaited | None = None
     branches: Habit | None = None  # of the text that follows it
+
+    @property
+    def shared(self) -> bool:
+        """Whether many prompts go on from here, as from a system prompt or a document."""
+        return len(self.children or ()) >= SHARED_BRANCHES
 
 
 class PrefixIndex:
@@ -56,10 +54,10 @@ class PrefixIndex:
             at += len(child.words)
         return trail, at
 
-    def grow(self, trail: list[Node], words: bytes, size: int, now: float) -> Node:
+    def grow(self, trail: list[Node], words: bytes, size: int, copies: dict[Cache, Copy], now: float) -> Node:
         """Add the rest of a prompt of `size` bytes below its trail, and to the trail."""
         parent = trail[-1] if trail else self.root
-        leaf = Node(words, size - parent.end, size, now, {})
+        leaf = Node(words, size - parent.end, size, now, copies)
         if parent.children is None:
             parent.children = {}
         parent.children[words[:WORD]] = leaf

@@ -4,15 +4,18 @@ from typing import Protocol
 
 from routing.flight import Flight
 from routing.model.cache import Cache
-from routing.model.speed import TARGET_GAIN, Speed
+from routing.model.speed import Speed
 from routing.model.target import Target
 
 DOUBT_BYTES = 2048  # a chat template, and a block of ours that only partly matched
 DOUBT_SHARE = 0.15  # text is uneven in tokens to the byte
 ALONE = 0.2  # a request with less than this share of its own time ahead of it waited for nothing
+NOISE_SECONDS = 0.01  # a wait this short may be the gateway's own
 
 
 class Counts(Protocol):
+    """A reply's tokens."""
+
     @property
     def prompt(self) -> int: ...
     @property
@@ -23,30 +26,34 @@ class Counts(Protocol):
     def reported(self) -> bool: ...
 
 
-def learn(flight: Flight, target: Target, counts: Counts, speed: Speed, now: float) -> None:
+def learn(flight: Flight, target: Target, counts: Counts | None, speed: Speed, now: float) -> None:
     cache, size = target.cache, flight.size
-    cache.count(size, counts.prompt, counts.cached)
-    output = 0 if flight.first_token_at else counts.output
+    output = counts.output if counts and not flight.first_token_at else 0
     seconds = (flight.first_token_at or now) - flight.sent_at
     floor = (speed.step + speed.per_token * output) * target.slowness
     ahead = flight.ahead * speed.per_byte * target.slowness
 
-    if counts.reported:
-        cached: float | None = size * counts.cached / counts.prompt
-    elif flight.first_token_at:
-        cached = _cached_by_time(flight, seconds - floor - ahead, floor + ahead, target, speed)
-    else:
-        cached = None
+    cached = None
+    if counts and counts.prompt:
+        cache.count(size, counts.prompt, counts.cached)
+        if counts.reported:
+            cached = size * counts.cached / counts.prompt
+    if cached is None and flight.first_token_at and speed.samples:
+        cached = _cached_by_time(flight, seconds, floor + ahead, speed, target.slowness)
     if cached is None:
         cached = flight.warm
     else:
         _correct(flight, cached, cache)
 
+    if not (flight.first_token_at or output):
+        return
     own = floor + speed.prefill(cached, size) * target.slowness
-    if ahead < ALONE * own or (target.queueing < ALONE and not target.serial):
-        target.timed(speed.learn(cached, size, output, seconds, target.slowness), TARGET_GAIN)
-    if speed.samples and ahead > own / 2 and ahead > 2 * floor:
-        target.waited((seconds - own) / ahead)
+    target.quickest = min(target.quickest * 1.01, seconds)
+    if ahead < ALONE * own or target.queueing < ALONE:
+        target.timed(speed.learn(cached, size, output, seconds, target.slowness))
+    if speed.samples and ahead > max(own / 2, 2 * floor, NOISE_SECONDS):
+        # Going by its quickest reply too, an engine that always takes the same time never seems to queue.
+        target.waited((seconds - max(own, target.quickest)) / ahead)
 
 
 def _correct(flight: Flight, cached: float, cache: Cache) -> None:
@@ -55,13 +62,17 @@ def _correct(flight: Flight, cached: float, cache: Cache) -> None:
         cache.missed(flight.slot)
     elif min(cached, flight.known_here) > flight.warm + doubt:
         cache.outlived()
+    elif flight.warm > doubt:
+        cache.confirmed()
 
 
 def _cached_by_time(
-    flight: Flight, seconds: float, noise: float, target: Target, speed: Speed
+    flight: Flight, seconds: float, rest: float, speed: Speed, slowness: float
 ) -> float | None:
-    """For an engine that reports nothing: the bytes that its time suggests were cached, if that is plain."""
-    hit, miss = (speed.prefill(start, flight.size) * target.slowness for start in (flight.known_here, 0))
-    if miss - hit < 2 * noise + hit or not speed.samples:
+    """For an engine that reports nothing: a hit or a miss, if its time leaves no doubt."""
+    hit, miss = (rest + speed.prefill(start, flight.size) * slowness for start in (flight.known_here, 0))
+    if miss < 2.5 * hit:
         return None
-    return flight.known_here * min(max((miss - seconds) / (miss - hit), 0), 1)
+    if seconds < (2 * hit + miss) / 3:
+        return flight.known_here
+    return 0 if 0.7 * miss < seconds < 1.5 * miss else None

@@ -3,7 +3,6 @@
 from math import exp, log
 
 FLEET_GAIN = 0.1
-TARGET_GAIN = 0.05
 
 
 class Speed:

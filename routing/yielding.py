@@ -1,0 +1,87 @@
+"""Rule 5: when a request leaves the target that the rules chose, and when it waits."""
+
+from routing.bursts import leader
+from routing.cost import cheapest, crowd
+from routing.demand import Demand
+from routing.flight import Flight
+from routing.model.fleet import Fleet
+from routing.model.index import Node
+from routing.model.target import Target
+from routing.pool import Pool
+from routing.ticket import Reason
+from routing.waiting import Plan, Waiting, allowance
+
+# A caller that sends one request after another can be ahead of the news that its last ones have ended.
+IDLE_REQUESTS = 2
+SETTLING_SECONDS = 0.05
+UNTIMED_BACKLOG_SECONDS = 1.0
+
+
+class Yielding:
+    def __init__(self, fleet: Fleet, waiting: Waiting) -> None:
+        self._fleet, self._waiting, self._speed = fleet, waiting, fleet.traffic.speed
+
+    def in_doubt(self, flight: Flight, trail: list[Node], ruled: Target, pool: Pool, now: float) -> bool:
+        """Whether the rules' choice has to be weighed against the others."""
+        fleet = self._fleet
+        if flight.held or (self._waiting.flights and any(target.running for target in pool.targets)):
+            return True
+        if ruled.prefills.seconds > allowance(self._speed):
+            return True
+        if fleet.is_slight(flight, trail, ruled):
+            return ruled.running > crowd(fleet.running, len(fleet.targets) or 1)
+        if ruled.running and now - ruled.sent_at > SETTLING_SECONDS:
+            return True
+        if sum([target.running for target in pool.targets]) > IDLE_REQUESTS:
+            return True
+        return any(target.prefills.seconds > allowance(self._speed) for target in pool.targets)
+
+    def weigh(
+        self,
+        flight: Flight,
+        trail: list[Node],
+        ruled: Target | None,
+        pool: Pool,
+        plan: Plan | None,
+        now: float,
+    ) -> tuple[Target, bool]:
+        """Its target, and whether it may go there now."""
+        traffic, speed, waiting = self._fleet.traffic, self._speed, self._waiting
+        demand = Demand(flight, trail, len(pool.targets), traffic, now)
+        if plan is None:
+            warmest = max([size for cache, size in demand.warm.items() if cache in pool.by_cache], default=0)
+            plan = waiting.plan_for(flight, speed.prefill(warmest, flight.size))
+
+        burst = leader(flight, trail, pool, plan, speed, now)
+        flight.joined, computing = bool(burst), False
+        if burst:
+            target, computing = burst
+        elif ruled and self._untimed(ruled, pool, plan, now):
+            target = ruled
+        else:
+            target = cheapest(flight, demand, pool, ruled, plan, traffic, now)
+        if target is not ruled:
+            flight.reason = _reason(flight, trail, target, ruled)
+        flight.on = target
+        flight.seconds = speed.prefill(demand.warm.get(target.cache, 0), flight.size) * target.slowness
+        if computing:
+            flight.seconds += speed.step  # so that the line for a cheap prefix stays short
+            return target, False
+        ready = waiting.has_room(target, flight.seconds, plan, now)
+        return target, ready and not waiting.is_reserved(target, flight, pool, now)
+
+    def _untimed(self, ruled: Target, pool: Pool, plan: Plan, now: float) -> bool:
+        """Until a reply has been timed, costs are guesses, and only a plain overload is reason to yield."""
+        return not (
+            self._speed.samples
+            or ruled.running > crowd(self._fleet.running, len(pool.targets))
+            or ruled.prefills.backlog(now) + plan.ahead.get(ruled, 0) > UNTIMED_BACKLOG_SECONDS
+        )
+
+
+def _reason(flight: Flight, trail: list[Node], target: Target, ruled: Target | None) -> Reason:
+    if ruled is None:
+        return Reason.FAILOVER
+    if flight.joined or (flight.next_turn and target.cache in trail[-1].copies):
+        return Reason.FOLLOW if flight.next_turn else Reason.FORK
+    return Reason.YIELD
