@@ -9,6 +9,7 @@ from aiohttp import HttpVersion11, web
 
 from backends.failure import Failure, Kind
 from gateway.dialects.base import Dialect, Relay
+from gateway.http.whole import Whole
 
 _REQUEST_ID = re.compile(r"[\w.:@=+/-]{1,128}", re.ASCII)
 _PRINTABLE = re.compile(r"[ -~]{1,512}")
@@ -22,11 +23,9 @@ _STREAM_HEADERS = {
 
 class Reply:
     __slots__ = (
-        *("_framed", "_http", "_spoke", "_spoke_at", "_transport"),
-        *("began", "dialect", "headers", "id", "opened", "relay", "response", "trace"),
+        *("_body", "_framed", "_http", "_spoke", "_spoke_at", "_status", "_stream", "_transport"),
+        *("began", "dialect", "headers", "id", "opened", "relay", "trace"),
     )
-
-    response: web.StreamResponse
 
     def __init__(self, http: web.BaseRequest, dialect: Dialect) -> None:
         self._http, self.dialect = http, dialect
@@ -46,7 +45,19 @@ class Reply:
         self.headers["x-warmgate-route"] = reason
 
     def send(self, body: bytes, status: int = 200) -> None:
-        self.response = web.Response(body=body, status=status, headers=self.headers)
+        self._body, self._status = body, status
+
+    def response(self, last: bool) -> web.StreamResponse:
+        """For aiohttp to finish. After the `last`, the connection closes."""
+        http = self._http
+        if self.opened:
+            return self._stream
+        if self._status == 200 and not last and Whole.suits(http):
+            return Whole(self.headers, self._body)
+        response = web.Response(body=self._body, status=self._status, headers=self.headers)
+        if last or not http.content.is_eof():
+            response.force_close()
+        return response
 
     async def fail(self, failure: Failure, in_stream: bool = False) -> None:
         if self.relay and (self.opened or in_stream):
@@ -58,8 +69,6 @@ class Reply:
         status, body = self.dialect.error(failure, self.id)
         self.headers["Content-Type"] = "application/json"
         self.send(body, status)
-        if not self._http.content.is_eof():
-            self.response.force_close()
 
     async def open(self) -> None:
         """Commit to a 200 and a stream."""
@@ -69,10 +78,10 @@ class Reply:
         if http.transport is None:
             raise ConnectionResetError
         self._transport, self._framed = http.transport, http.version >= HttpVersion11
-        self.response = web.StreamResponse(headers=self.headers | _STREAM_HEADERS)
+        self._stream = web.StreamResponse(headers=self.headers | _STREAM_HEADERS)
         if not self._framed:
-            self.response.force_close()
-        await self.response.prepare(http)
+            self._stream.force_close()
+        await self._stream.prepare(http)
         self.opened = True
 
     def write(self, events: bytes) -> None:

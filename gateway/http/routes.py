@@ -81,9 +81,7 @@ async def answer(gw: Gateway, http: web.BaseRequest) -> web.StreamResponse:
     except Exception:
         log.exception("request crashed", extra={"fields": {"request_id": reply.id}})
         await reply.fail(Failure(Kind.INTERNAL, "The gateway failed. Its log has this request's id."))
-    if gw.leaving and not reply.opened:
-        reply.response.force_close()
-    return reply.response
+    return reply.response(last=gw.leaving)
 
 
 def _match(path: str) -> tuple[dict[str, Route], str | None]:

@@ -3,6 +3,7 @@
 import asyncio
 import gzip
 import json
+import re
 import resource
 
 import pytest
@@ -10,7 +11,7 @@ import pytest
 from gateway.http.body import zstd
 from tests.support.processes import eventually, warmgate
 from tests.support.rig import PATHS, request
-from tests.support.scripted import answers
+from tests.support.scripted import answers, says
 
 dialects = pytest.mark.parametrize("dialect", PATHS)
 PACKERS = {"gzip": gzip.compress, "zstd": zstd.compress}
@@ -129,6 +130,20 @@ async def test_an_http_1_0_proxy_gets_an_unframed_stream(rig):
     writer.write(head(PATHS["chat"], len(body), version="1.0") + body)
     stream = (await reader.read()).partition(b"\r\n\r\n")[2]
     assert stream.startswith(b"data: ") and stream.endswith(b"data: [DONE]\n\n")
+    writer.close()
+
+
+async def test_pipelined_requests_are_answered_in_order_until_one_says_close(rig):
+    backend = await rig.backend()
+    backend.then(says("雪" * 10**6), says("Second"), says("Third"))
+    reader, writer = await connect(await rig.gateway(backend))
+    body = json.dumps(request("messages")).encode()
+    for extra in ([], [], ["Connection: close"]):
+        writer.write(head(PATHS["messages"], len(body), *extra) + body)
+    for text in ("雪" * 10**6, "Second", "Third"):
+        length = re.search(rb"Content-Length: (\d+)", await reader.readuntil(b"\r\n\r\n"))[1]
+        assert json.loads(await reader.readexactly(int(length)))["content"][0]["text"] == text
+    assert await reader.read() == b""
     writer.close()
 
 
