@@ -2,8 +2,10 @@
 
 import asyncio
 import contextlib
+import ctypes
 import gc
 import logging
+import platform
 import resource
 import signal
 from collections.abc import Callable
@@ -19,6 +21,7 @@ from gateway.settings import Settings
 log = logging.getLogger("warmgate.server")
 
 YOUNG_OBJECTS = 20_000  # between collections; at Python's default, requests in progress trigger them
+M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
 
 
 def run(settings: Settings, load: Callable[[], Settings], config_file: Path | None) -> None:
@@ -26,10 +29,19 @@ def run(settings: Settings, load: Callable[[], Settings], config_file: Path | No
     _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
     with contextlib.suppress(ValueError):  # macOS names a hard limit that it will not grant
         resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
+    _reuse_buffers()
     gc.collect()
     gc.freeze()
     gc.set_threshold(YOUNG_OBJECTS)
     uvloop.run(_serve(settings, load, config_file))
+
+
+def _reuse_buffers() -> None:
+    """glibc would hand each long prompt's buffers back to the kernel, at a quarter of that request's CPU."""
+    if platform.libc_ver()[0] == "glibc":
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(M_MMAP_THRESHOLD, 32 * 2**20)
+        mallopt(M_TRIM_THRESHOLD, 64 * 2**20)
 
 
 async def _serve(settings: Settings, load: Callable[[], Settings], config_file: Path | None) -> None:
