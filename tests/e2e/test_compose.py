@@ -10,7 +10,7 @@ import pytest
 import yaml
 
 from tests.e2e.installation import CHECKOUT, run
-from tests.e2e.web import cached_tokens, fetch, fetch_json, wait_until, wait_until_healthy
+from tests.e2e.web import cached_tokens, fetch, fetch_json, wait_until
 from tests.support.processes import WARMGATE, Process, free_port
 
 SERVICES = yaml.safe_load((CHECKOUT / "compose.yaml").read_text())["services"]
@@ -58,13 +58,16 @@ def test_the_services_own_commands_make_a_cluster_that_serves_a_cache_hit(tmp_pa
     cluster = LocalCluster(tmp_path)
     with ExitStack() as stack:
         started = {name: stack.enter_context(cluster.process(name)) for name in cluster.commands}
-        first, second = started["gateway-1"].url, started["gateway-2"].url
-        for url in (first, second):
-            wait_until_healthy(url)
+        gateways = [started["gateway-1"], started["gateway-2"]]
+        first, second = (gateway.url for gateway in gateways)
+        # Healthy means one engine is up, but only gateways that see the same engines agree on a home.
+        wait_until(lambda: all(gateway.output.count("backend up") >= 3 for gateway in gateways))
         assert cluster.passes_healthcheck("gateway-1")
-        assert [cached_tokens(url, "word" * 1000, "local-key") for url in (first, second)] == [0, 992]
 
         admin_key = SCRAPE["authorization"]["credentials"]
+        assert cached_tokens(first, "word" * 1000, "local-key") == 0
+        wait_until(lambda: fetch_json(f"{second}/stats", key=admin_key)["total"]["requests"] == 1)
+        assert cached_tokens(second, "word" * 1000, "local-key") == 992, [each.output for each in gateways]
         wait_until(lambda: fetch_json(f"{first}/stats", key=admin_key)["total"]["cached_tokens"] == 992)
         targets = [cluster.relocate(each) for group in SCRAPE["static_configs"] for each in group["targets"]]
         assert [f"http://{target}" for target in targets] == [first, second]
