@@ -51,7 +51,8 @@ _PROMPT = re.compile(
     r"|\b(\d{1,9}) (?:in the messages|in your prompt|tokens from the input messages)"
 )
 _SYSTEM_NOT_FIRST = re.compile(r"system message must be (?:at the beginning|the first)", re.IGNORECASE)
-_BAD_JSON = "[json.exception."  # llama.cpp answers a request that it cannot parse with a 500
+# llama.cpp answers 500 to a request that it cannot parse, or with media that its model cannot take.
+_CALLERS_FAULT = re.compile(r"\[json\.exception\.|\b(?:image|audio|video) input is not supported")
 
 
 def read_error(status: int, body: bytes) -> Failure:
@@ -75,7 +76,7 @@ def read_error(status: int, body: bytes) -> Failure:
         return Failure(Kind.MODEL_NOT_FOUND, message)
     if status in _KINDS:
         return Failure(_KINDS[status], message)
-    if 400 <= status < 500 or _BAD_JSON in message:
+    if 400 <= status < 500 or _CALLERS_FAULT.search(message):
         return Failure(
             Kind.INVALID_REQUEST,
             message,

@@ -19,4 +19,5 @@ def decode_mending(decode: Callable[[bytes], T], text: bytes) -> T:
         if isinstance(error, ValidationError) or not _LONE.search(text):
             raise
     # Once escaped backslashes are spelt by number, every backslash left starts an escape.
-    return decode(_LONE.sub(rb"\\ufffd", text.replace(b"\\\\", b"\\u005c")))
+    mended = _LONE.sub(rb"\\ufffd", text.replace(b"\\\\", b"\\u005c"))
+    return decode(mended.replace(b"\\u005c", b"\\\\"))

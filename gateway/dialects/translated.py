@@ -7,7 +7,7 @@ from msgspec import Raw, Struct
 
 from backends.wire.chunks import Choice, read_chunk, read_completion
 from backends.wire.usage import Usage, usage_of
-from gateway.dialects.answer import CALL, Block, Sequencer, blocks_of
+from gateway.dialects.answer import CALL, TEXT, Block, Sequencer, blocks_of
 from gateway.dialects.base import Call, Rendering
 from gateway.dialects.fields import render
 from gateway.dialects.prompt.history import Prompt
@@ -74,6 +74,12 @@ class Translated(Call):
     def reply(self, body: bytes) -> bytes:
         completion, choices = read_completion(body)
         blocks = [] if self.warming else blocks_of(choices[0])
+        if completion.timings and "continue_final_message" in self.fields:
+            # llama.cpp repeats the text that it went on from, though not in a stream.
+            for block in blocks:
+                if block.sort is TEXT:
+                    block.data = block.data.removeprefix(self.prompt.last_text().encode())
+            blocks = [block for block in blocks if block.data or block.sort is CALL]
         self.usage = usage_of(completion)
         self.called_tool = bool(blocks) and blocks[-1].sort is CALL
         return self.write(blocks, choices[0])

@@ -45,6 +45,10 @@ class Prompt(Struct, gc=False):
         body = b"".join(parts)
         return body.replace(REASONING, rendering.reasoning_field.encode()) if REASONING[0] in body else body
 
+    def last_text(self) -> str:
+        content = load(bytes(self.texts[-1]).replace(REASONING, b"reasoning"))["content"]
+        return content if isinstance(content, str) else "".join([part["text"] for part in content])
+
     def _without_late_system(self) -> list[Text]:
         """Such a message keeps its place, and so the cache, by becoming the user's."""
         sent = [turn for turn in self.turns if turn.pieces]
@@ -145,7 +149,7 @@ def _merged(known: Known, slices: list[Json], turns: list[Turn]) -> Merged:
             continue
         at, before = end, placed[-1][1] if placed else turn
         if turn.text is None:
-            at = body.find(raw, end)
+            at = _place_of(raw, body, end)
             adjoins, end = before.text is None and body[end:at] == b",", at + len(raw)
         else:
             adjoins = before.text is not None
@@ -161,6 +165,12 @@ def _merged(known: Known, slices: list[Json], turns: list[Turn]) -> Merged:
         merged.texts.append(text or slice(starts[0], ends[-1]))
         merged.pieces += pieces
     return merged
+
+
+def _place_of(raw: Json, body: bytes, start: int) -> int:
+    """Searching for the whole of a long text is slow, and its opening is nearly always enough."""
+    at = body.find(memoryview(raw)[:64], start)
+    return at if body.startswith(raw, at) else body.find(raw, start)
 
 
 def _joined(openings: list[Piece], texts: list[Text], seed: int) -> Piece:

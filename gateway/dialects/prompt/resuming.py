@@ -144,7 +144,10 @@ class BodyReader(Generic[T]):
             if bytes(messages.pop(0)) != _STAND_IN:
                 return None
             if start.document:
-                messages[0] = Raw(view[start.document : start.end + len(messages[0]) - len(OPENING)])
+                rest = memoryview(messages[0])[len(OPENING) :]
+                if not body.startswith(rest, start.end):  # the decoder had to mend it
+                    return None
+                messages[0] = Raw(view[start.document : start.end + len(rest)])
             for constant, text in same:
                 if json.encode(_get(request, constant.name)) != constant.stand_in:
                     return None
@@ -154,29 +157,34 @@ class BodyReader(Generic[T]):
 
     def _remember(self, body: bytes, request: T, fresh: list[Json], known: Start | None, seed: int) -> None:
         """Carry a start on over the messages that follow it, if they are enough to be worth it."""
-        into = resting_place(fresh[-1], seed) if not (known and known.document and len(fresh) == 1) else 0
-        count = len(fresh) - (1 if into else UNSETTLED)
-        if not into and (count < 1 or sum(map(len, fresh[:count])) < STEP):
+        if known and known.document and len(fresh) == 1:
+            return  # one more question on the same document
+        into_last = resting_place(fresh[-1], seed)
+        settled = fresh[:-1] if into_last else self._settled(fresh)
+        if not into_last and sum(map(len, settled)) < STEP:
             return
-        while not into and count and self._joined(fresh[count - 1], fresh[count]):
-            count -= 1
+
         known = known or Start(body.find(memoryview(fresh[0])[:PROBE]))
+        start = Start(known.first, known.runs, known.count + len(settled))
         at = _after(body, known.runs[-1].end) if known.runs else known.first
-        start = Start(known.first, known.runs, known.count + count)
-        if count:
-            if (run := _run(body, at, fresh[:count], seed)) is None:
+        if settled:
+            if (run := _run(body, at, settled, seed)) is None:
                 return
             start.runs, start.end, at = (*known.runs, run), run.end, _after(body, run.end)
-        if into and body.startswith(fresh[-1], at):
-            start.document, start.end = at, at + into
-        if start.end >= STEP:
-            start.digest = xxh3_128_digest(memoryview(body)[: start.end], seed)
-            found = [
-                _constant(body, name, _get(request, name), start.first, seed) for name in self._constants
-            ]
-            start.constants = tuple(filter(None, found))
-            weight = 1000 + 8 * len(start.runs) + 48 * start.count
-            self._starts.put(_key(body, start.end - start.end % STEP, seed), start, weight)
+        if into_last:
+            if not body.startswith(fresh[-1], at):
+                return
+            start.document, start.end = at, at + into_last
+        start.digest = xxh3_128_digest(memoryview(body)[: start.end], seed)
+        found = [_constant(body, name, _get(request, name), start.first, seed) for name in self._constants]
+        start.constants = tuple(filter(None, found))
+        self._starts.put(_key(body, start.end - start.end % STEP, seed), start, 1000 + 56 * start.count)
+
+    def _settled(self, messages: list[Json]) -> list[Json]:
+        count = max(0, len(messages) - UNSETTLED)
+        while count and self._joined(messages[count - 1], messages[count]):
+            count -= 1
+        return messages[:count]
 
 
 def _key(body: bytes, end: int, seed: int) -> bytes:
@@ -208,9 +216,8 @@ def _constant(body: bytes, name: str, value: Any, first: int, seed: int) -> Cons
     if at < 0 or not body.startswith(text, at):
         return None
     stand_in = b'["%b %b"]' % (_SECRET, name.encode())
-    return Constant(
-        name, at if at < first else at - len(body), len(text), xxh3_128_digest(text, seed), stand_in
-    )
+    at -= 0 if at < first else len(body)
+    return Constant(name, at, len(text), xxh3_128_digest(text, seed), stand_in)
 
 
 def _get(request: Any, name: str) -> Any:

@@ -57,12 +57,7 @@ class ResponsesCall(Translated):
         self.compare_with = cache.comparison_response_id if cache else None
         self.previous_id = request.previous_response_id or None
 
-        entries: Sequence[Json] = request.input or ()  # type: ignore[assignment]
-        if isinstance(request.input, str):
-            entries = [json.encode({"role": "user", "content": request.input})]
-        elif entries:
-            check_count(entries, "input")
-        self._own = own = Items(entries, self._seed)
+        self._own = own = Items(_entries(request), self._seed)
         self.references = self._references() if REFERENCE in own.all_sides else {}
         if UNREADABLE in own.all_sides:
             self._blame()
@@ -135,3 +130,11 @@ class ResponsesCall(Translated):
 
 class CountCall(ResponsesCall):
     stores = False
+
+
+def _entries(request: Request) -> Sequence[Json]:
+    if isinstance(request.input, str):
+        return [json.encode({"role": "user", "content": request.input})]
+    if request.input:
+        check_count(request.input, "input")
+    return request.input or ()

@@ -65,6 +65,7 @@ def test_an_overflow_may_be_known_only_by_its_fields():
         (500, nested("[json.exception.parse_error]"), Kind.INVALID_REQUEST, "[json.exception.parse_error]"),
         (500, b"[" * 200_000, Kind.BACKEND_ERROR, "[" * MAX_MESSAGE),
         (502, b"<html>upstream 10.0.0.7</html>", Kind.BACKEND_ERROR, "The backend answered HTTP 502."),
+        (500, nested("image input is not supported"), Kind.INVALID_REQUEST, "image input is not supported"),
         (503, nested("Loading model"), Kind.OVERLOADED, "Loading model"),
         (302, b"", Kind.BACKEND_ERROR, "The backend answered HTTP 302."),
         (200, nested("bad n", code=400), Kind.INVALID_REQUEST, "bad n"),

@@ -289,6 +289,8 @@ def test_questions_on_one_long_document_read_as_if_it_were_new(dialect, spelling
             turns[0] = document + turns[0]
             body = json.dumps(request(dialect, turns, system=system), **spelling).encode()
             assert json.loads(read_both_ways(dialect, body)[1])["messages"][-1]["content"] == turns[-1]
+            cut = b"\\ud83d?".join(body.rsplit(b"?", 1))
+            assert ("\ufffd" in str(json.loads(read_both_ways(dialect, cut)[1]))) == (cut != body)
             assert "not valid JSON" in read_both_ways(dialect, body[:-40] + b'"\\' + body[-3:])
 
 

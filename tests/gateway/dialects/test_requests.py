@@ -267,6 +267,17 @@ def test_a_whole_number_may_be_written_with_a_point(dialect, name):
     assert (repr(asked.max_tokens), json.loads(asked.body(Rendering("m")))["max_tokens"]) == ("200", 200)
 
 
+@pytest.mark.parametrize("prefill", ["one two", [text("one"), text(" two")]])
+@pytest.mark.parametrize(
+    ("top", "expected"),
+    [({}, "one two three"), ({"timings": {"prompt_n": 9}}, " three")],
+    ids=["vllm", "llama.cpp"],
+)
+def test_a_reply_to_a_prefill_is_only_what_the_model_added(prefill, top, expected):
+    whole = json.dumps(completion({"content": "one two three"}, **top)).encode()
+    assert json.loads(call("messages", ["Count", prefill]).reply(whole))["content"] == [text(expected)]
+
+
 PDF = {"type": "document", "source": {"type": "base64", "media_type": "application/pdf", "data": "AA"}}
 
 
