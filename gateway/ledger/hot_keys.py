@@ -1,6 +1,5 @@
 """The busiest routing keys of the last minute, in bounded memory."""
 
-from collections import deque
 from collections.abc import Iterable
 from heapq import nlargest
 
@@ -38,7 +37,7 @@ class HotKeys:
     def __init__(self) -> None:
         self._current: dict[int, HotKey] = {}
         self._slot = 0
-        self._past: deque[tuple[int, list[HotKey]]] = deque()
+        self._past: dict[int, list[HotKey]] = {}
 
     def count(self, outcome: Outcome, prompt: Fingerprint, ticket: Ticket, usage: Usage) -> None:
         hot = self._current.get(prompt.key)
@@ -59,15 +58,15 @@ class HotKeys:
     def advance(self, now: float) -> None:
         slot = int(now // SLOT_SECONDS)
         if slot != self._slot:
-            self._past.append((self._slot, list(self._busiest().values())))
+            self._past[self._slot] = list(self._busiest().values())
             self._current, self._slot = {}, slot
-            while self._past and self._past[0][0] < slot - WINDOW_SECONDS // SLOT_SECONDS:
-                self._past.popleft()
+            window = range(slot - WINDOW_SECONDS // SLOT_SECONDS, slot)  # the clock may have been set back
+            self._past = {each: keys for each, keys in self._past.items() if each in window}
         elif len(self._current) >= MOST_TRACKED:
             self._current = self._busiest()
 
     def hottest(self) -> list[HotKey]:
-        return merged([*(keys for _, keys in self._past), list(self._busiest().values())])
+        return merged([*self._past.values(), list(self._busiest().values())])
 
     def _busiest(self) -> dict[int, HotKey]:
         """Of equals, the latest: they have had least time to come again."""

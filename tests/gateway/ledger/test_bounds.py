@@ -63,3 +63,15 @@ async def test_a_run_keeps_only_the_periods_that_it_promises():
 
     assert kinds.count("minute") <= 2 and 90 <= kinds.count("hour") < 95 and 400 <= kinds.count("day") < 475
     assert (await read(ledger))["total"]["requests"] == 600
+
+
+async def test_hot_keys_still_cool_after_the_clock_is_set_back():
+    clock = Clock()
+    ledger = new_ledger(clock=clock)
+    clock.now -= 86_400
+    for minute in range(5):
+        clock.now += 120
+        ledger.record(outcome(cache_key=str(minute)))
+        hot = (await read(ledger))["hot_keys"]
+
+    assert [each["cache_key"] for each in hot] == ["4"]
