@@ -132,6 +132,8 @@ class Endpoint:
             curl.setopt(pycurl.HTTPGET, True)
         else:
             curl.setopt(pycurl.POSTFIELDS, body)
+            # The buffer is kept for as long as the reply lasts.
+            curl.setopt(pycurl.UPLOAD_BUFFERSIZE, 2**14 if len(body) < 2**14 else 2**16)
         curl.setopt(pycurl.HTTPHEADER, [*self._headers, *headers])
         curl.setopt(pycurl.WRITEFUNCTION, sink)
         curl.setopt(pycurl.FRESH_CONNECT, fresh)

@@ -42,10 +42,12 @@ class Instant(Backend):
     async def _handle(self, request):
         if request.method == "GET":
             return self._get(request.path)
-        body = await request.content.read()
+        size, head, tail = 0, b"", b""
+        async for part in request.content.iter_any():  # joining 20 MB would hold up this process's streams
+            size, head, tail = size + len(part), head or part[:200], (tail + part[-300:])[-300:]
         if request.path == "/tokenize":
-            return web.json_response({"count": 9, "tokens": list(range(len(body) // 4))})
-        if b'"stream":true' not in body[:200] + body[-300:]:
+            return web.json_response({"count": 9, "tokens": list(range(size // 4))})
+        if b'"stream":true' not in head + tail:
             return web.Response(body=self.reply, content_type="application/json")
         response, word = await open_stream(request), chunk({"content": " word"})
         for _ in range(self.chunks):
