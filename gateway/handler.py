@@ -11,7 +11,7 @@ from gateway.access.capacity import Seat
 from gateway.access.keys import Caller
 from gateway.dialects.base import Call
 from gateway.forwarding.dispatch import Dispatch
-from gateway.http.body import read_body
+from gateway.http.body import read_call
 from gateway.http.reply import Reply
 from gateway.ledger.outcome import Outcome
 from gateway.state import Gateway
@@ -27,7 +27,7 @@ async def infer(gw: Gateway, http: web.BaseRequest, reply: Reply, deployment: st
         caller = gw.keys.caller(http.headers)
         outcome.tenant, outcome.key = caller.tenant, caller.name
         with Seat(gw.capacity, caller) as seat:
-            call = reply.dialect.read(await read_body(http, seat), deployment, caller.tenant)
+            call = await read_call(http, seat, reply.dialect, deployment, caller.tenant)
             if call.uses_store:
                 await gw.conversations.prepare(call, caller.tenant)
             outcome.model, pool = gw.catalog.find(call.model, caller)

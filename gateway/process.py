@@ -8,6 +8,7 @@ import logging
 import platform
 import resource
 import signal
+import sys
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -21,6 +22,7 @@ from gateway.settings import Settings
 log = logging.getLogger("warmgate.server")
 
 YOUNG_OBJECTS = 20_000  # between collections; at Python's default, requests in progress trigger them
+SWITCH_SECONDS = 0.0005  # that the loop waits, after each system call, for a thread reading a large body
 M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
 
 
@@ -30,6 +32,7 @@ def run(settings: Settings, load: Callable[[], Settings], config_file: Path | No
     with contextlib.suppress(ValueError):  # macOS names a hard limit that it will not grant
         resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
     _reuse_buffers()
+    sys.setswitchinterval(SWITCH_SECONDS)
     gc.collect()
     gc.freeze()
     gc.set_threshold(YOUNG_OBJECTS)

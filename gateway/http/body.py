@@ -13,6 +13,7 @@ from aiohttp.http_exceptions import HttpProcessingError
 
 from backends.failure import Failure, Kind
 from gateway.access.capacity import Seat
+from gateway.dialects.base import Call, Dialect
 from gateway.http.connection import Connection
 
 if sys.version_info >= (3, 14):
@@ -20,10 +21,21 @@ if sys.version_info >= (3, 14):
 else:
     from backports import zstd
 
+LARGE_BYTES = 2**21  # handled on a thread, so that streams get their turns meanwhile
+
 _UNPACKERS: dict[str, Callable[[io.BytesIO], io.BufferedIOBase]] = {
     "gzip": lambda packed: gzip.GzipFile(fileobj=packed),
     "zstd": zstd.ZstdFile,
 }
+
+
+async def read_call(
+    http: web.BaseRequest, seat: Seat, dialect: Dialect, model: str | None, tenant: str
+) -> Call:
+    body = await read_body(http, seat)
+    if len(body) > LARGE_BYTES:
+        return await asyncio.to_thread(dialect.read, body, model, tenant)
+    return dialect.read(body, model, tenant)
 
 
 async def read_body(http: web.BaseRequest, seat: Seat) -> bytes:
@@ -62,7 +74,7 @@ async def _receive(http: web.BaseRequest, seat: Seat) -> bytes:
         raise Failure(Kind.INVALID_REQUEST, "The request's body was cut short or badly framed.") from None
     finally:
         connection.receiving = None
-    return b"".join(parts)
+    return await asyncio.to_thread(b"".join, parts) if size > LARGE_BYTES else b"".join(parts)
 
 
 def _unpack(body: bytes, encoding: str, most: int) -> bytes:

@@ -15,7 +15,7 @@ from gateway.access.capacity import Seat
 from gateway.access.keys import Caller
 from gateway.dialects import messages, responses
 from gateway.dialects.base import Rendering
-from gateway.http.body import read_body
+from gateway.http.body import read_body, read_call
 from gateway.http.reply import Reply
 from gateway.state import Gateway
 
@@ -28,7 +28,7 @@ _decode = msgspec.json.Decoder(Request).decode
 async def count(gw: Gateway, http: web.BaseRequest, reply: Reply, _: str | None) -> None:
     caller = gw.keys.caller(http.headers)
     with Seat(gw.capacity, caller) as seat:
-        call = reply.dialect.read(await read_body(http, seat), None, caller.tenant)
+        call = await read_call(http, seat, reply.dialect, None, caller.tenant)
         if call.uses_store:
             await gw.conversations.prepare(call, caller.tenant)
 

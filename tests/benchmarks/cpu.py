@@ -111,6 +111,7 @@ def bodies(case):
 
 
 async def drive(router, case, source, seconds):
+    """For that long, and until each conversation has had three turns."""
     end, count = time.monotonic() + seconds, 0
 
     async def call():
@@ -125,7 +126,7 @@ async def drive(router, case, source, seconds):
             assert reply.status == 200, raw
             previous = json.loads(raw)["id"] if case.continued else None
             count += 1
-            if time.monotonic() > end:
+            if time.monotonic() > end and count >= 3 * CONVERSATIONS:
                 return
 
     async with client() as http:
