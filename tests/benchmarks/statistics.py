@@ -128,6 +128,7 @@ async def history():
         async def metrics():
             ledger.metrics()
 
+        await timed("/metrics, with its imports", metrics())
         await timed("/metrics", metrics())
         await timed("a publication", ledger._shared.publish())
         await links[0].client.flushall()
