@@ -29,8 +29,9 @@ class Scheduler:
         self.router = Router(policy, spill_rpm, index_blocks)
         self._flights: set[Flight] = set()
         self._admissions: dict[Ticket, asyncio.Future[None]] = {}
-        self._timer: asyncio.TimerHandle | None = None
-        self._shared = link and SharedPlacements(link, self.router, self._flights, self._release)
+        self._timer: asyncio.Handle | None = None  # set for as long as any request is held
+        self._due = False
+        self._shared = link and SharedPlacements(link, self.router, self._flights, self._look_soon)
 
     @property
     def held(self) -> int:
@@ -62,7 +63,7 @@ class Scheduler:
         """The ticket counts as load until `finish`. If it is `held`, its target stands once `admitted`."""
         flight = self.router.route(prompt, pool, priority, streamed, monotonic())
         if flight.held and not self._timer:
-            self._look_again()
+            self._look_later()
         if self._shared:
             self._flights.add(flight)
             self._shared.wake.set()
@@ -79,16 +80,15 @@ class Scheduler:
     def first_token(self, ticket: Ticket) -> None:
         self.router.first_token(cast(Flight, ticket), monotonic())
         if self._timer:
-            self._release()
+            self._look_soon()
         if self._shared:
             self._shared.wake.set()
 
     def finish(self, ticket: Ticket, usage: Usage | None, called_tool: bool, served: bool) -> None:
         flight = cast(Flight, ticket)
-        frees_a_target = not (flight.held or flight.first_token_at)
+        if self._timer and not flight.first_token_at:
+            self._look_soon()
         self.router.finish(flight, usage, served, monotonic())
-        if self._timer and frees_a_target:
-            self._release()
         if self._shared:
             self._flights.discard(flight)
             self._shared.wake.set()
@@ -120,23 +120,24 @@ class Scheduler:
         if self._shared:
             await self._shared.close()
 
+    def _look_soon(self) -> None:
+        """After this turn of the loop, so that a batch of first tokens is all passed on and counted."""
+        if self._timer and not self._due:
+            self._timer.cancel()
+            self._timer, self._due = asyncio.get_running_loop().call_soon(self._release), True
+
+    def _look_later(self) -> None:
+        pause = self.router.waiting.pause(monotonic())
+        self._timer = asyncio.get_running_loop().call_later(pause, self._release)
+
     def _release(self) -> None:
-        """Let go what may go. The timer runs for as long as anything is held."""
-        if not self._timer:
-            return
-        self._timer.cancel()
-        self._timer = None
+        self._timer, self._due = None, False
         try:
             for flight in self.router.release(monotonic()):
                 if (admission := self._admissions.get(flight)) and not admission.done():
                     admission.set_result(None)
         finally:
             if self.held:
-                self._look_again()
+                self._look_later()
         if self._shared:
             self._shared.wake.set()
-
-    def _look_again(self) -> None:
-        self._timer = asyncio.get_running_loop().call_later(
-            self.router.waiting.pause(monotonic()), self._release
-        )

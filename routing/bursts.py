@@ -16,7 +16,7 @@ def leader(
     flight: Flight, trail: list[Node], pool: Pool, plan: Plan, speed: Speed, now: float
 ) -> tuple[Target, bool] | None:
     """The target whose work on the prefix the request is to share, and whether that is still under way."""
-    if flight.known < flight.least_fork or flight.next_turn:
+    if flight.known < flight.preamble + LEAST_BYTES or flight.next_turn:
         return None
     prefix = max(trail, key=lambda node: node.size)
     if prefix.size < LEAST_BYTES:

@@ -4,137 +4,120 @@ Each term is an estimate of a real delay. Its weight allows for what the estimat
 in virtual time over many kinds of traffic, fleet sizes and engine speeds.
 """
 
+from collections.abc import Sequence
 from math import exp
 
 from routing.demand import Demand
 from routing.flight import Flight
+from routing.model.cache import Cache
+from routing.model.fleet import crowd
 from routing.model.target import Target
 from routing.model.traffic import Traffic
-from routing.pool import Pool
 from routing.waiting import Plan
 
-WORK = 1.3
-WORKU = 3.8
-BLOCKING = 0.19
-HAZ = 0.75
-RUNLAM = 0.092
-ESCAPE = 4.8
-BLOCKWAIT = 0.59
-BEHIND = 0.84
-EVICTION = 6.2
-KNEE = 1.2
-PRESSURE = 5.1
-LINEAR = 1.4
-EDGE = 2.0
-EDGE_GAPS = 2.4
-ONEOFF = 0.23
-STAY = 0.074
-FOOTPRINT = 0.7
-FUTURE_WAIT = 1.4
-FUTURE_MISS = 1.1
-LIFE_GAPS = 3.4
-DECODE = 0.078
-CONTEXT = 0.018
-MARGIN_STEPS = 2.0
+WORK = 1.4  # a second of prefill is also a second that the engine gives to nobody else
+WORK_WHEN_BUSY = 4.8  # and the busier the fleet, the more that is missed
+CALLERS = 0.34
+RETURNS = 0.8
+ESCAPE = 4.0  # a blocked request moves when its wait is this many times its whole prefill
+BEHIND = 0.8
+EVICTION = 8.4  # the highest price of a byte of cache, in prefills of a byte
+KNEE, STEEPNESS = 1.1, 3.2  # the pressure at which it is half that, and how fast it rises
+ONE_OFF = 0.23  # the share of that price paid by text that will not stay
+GROWTH = 0.6  # the room that a conversation will go on to take, in mean prefills
+LATER_WAIT = 1.1
+LATER_MISS = 1.1
+LIFE_GAPS = 4.0  # a cache that keeps text for this many of its gaps seldom loses it
+BATCH = 0.1  # steps for each running request
+CONTEXT = 0.017  # and prefills of their text
+
+MARGIN_STEPS = 1.5
 LEAST_MARGIN_SECONDS = 0.008
 YOUNG_STEPS = 200  # rates are taken over at least this long, or the first burst would seem a torrent
-GOLDEN_RATIO = 0.6180339887
-
-
-def crowd(running: int, targets: int) -> float:
-    """The requests in flight past which a target is plainly worse off than the rest."""
-    return 2 * running / targets + 4
 
 
 def cheapest(
-    flight: Flight, demand: Demand, pool: Pool, ruled: Target | None, plan: Plan, traffic: Traffic, now: float
+    flight: Flight,
+    demand: Demand,
+    targets: Sequence[Target],
+    ruled: Target | None,
+    plan: Plan,
+    traffic: Traffic,
+    now: float,
 ) -> Target:
     """The target that the rules chose, unless another is clearly cheaper."""
-    # A light target is considered for only its share of the work that is not already there.
-    draw = flight.number * GOLDEN_RATIO % 1 * pool.heaviest
-    costs = _Costs(flight, demand, pool, plan, traffic, now)
-    offers = {
-        target: costs.of(target)
-        for target in pool.targets
-        if target.weight > draw or target is ruled or 2 * demand.held.get(target.cache, 0) > demand.whole
-    }
-    if ruled:
+    costs = _Costs(flight, demand, targets, plan, traffic, now)
+    offers = {target: costs.of(target) for target in targets}
+    if ruled in offers:
         offers[ruled] -= max(MARGIN_STEPS * traffic.speed.step, LEAST_MARGIN_SECONDS)
     return min(offers, key=offers.__getitem__)
 
 
 class _Costs:
     def __init__(
-        self, flight: Flight, demand: Demand, pool: Pool, plan: Plan, traffic: Traffic, now: float
+        self,
+        flight: Flight,
+        demand: Demand,
+        targets: Sequence[Target],
+        plan: Plan,
+        traffic: Traffic,
+        now: float,
     ) -> None:
-        self._size, self._demand, self._plan, self._traffic, self._now = (
-            flight.size,
-            demand,
-            plan,
-            traffic,
-            now,
-        )
-        self._speed = traffic.speed
+        self._size, self._demand, self._plan, self._traffic = flight.size, demand, plan, traffic
+        self._speed, self._now = traffic.speed, now
         self._span = max(traffic.seconds, YOUNG_STEPS * traffic.speed.step)
         busy = min(traffic.busy, 0.8)
-        self._work = WORK + WORKU * busy * busy / (1 - busy)
-        self._crowd = crowd(sum([target.running for target in pool.targets]), len(pool.targets))
-        # Where capacities are unknown, caches can still be filled evenly.
-        self._unknown_capacity = 2 * max([target.cache.live for target in pool.targets]) + 1
+        self._work = WORK + WORK_WHEN_BUSY * busy * busy / (1 - busy)
+        self._crowd = crowd(sum([target.running for target in targets]), len(targets))
+        # A cache of unknown size is taken to be like the others. With none known, they still fill evenly.
+        caches = [target.cache for target in targets]
+        known = [cache.capacity for cache in caches if cache.sized]
+        self._unknown_capacity = max(known or [2 * cache.live + 1 for cache in caches])
 
     def of(self, target: Target) -> float:
-        demand, speed, cache = self._demand, self._speed, target.cache
-        if self._now >= cache.slot_ends:
-            cache.age(self._now, self._traffic.return_gap)
-        held = demand.held.get(cache, 0)
-        missing = demand.whole - held
-        prefill = speed.prefill(self._size - missing, self._size) * target.slowness
-        wait = (target.prefills.backlog(self._now) + self._plan.ahead.get(target, 0)) * min(
-            1, target.queueing
-        )
+        cache, now = target.cache, self._now
+        if now >= cache.slot_ends:
+            cache.age(now, self._traffic.return_gap)
+        missing = self._demand.whole - self._demand.held.get(cache, 0)
+        prefill = self._speed.prefill(self._size - missing, self._size) * target.slowness
+        ahead = target.prefills.backlog(now) + self._plan.ahead.get(target, 0)
         return (
-            wait
+            ahead * min(1, target.queueing)
             + self._work * prefill
-            + self._blocking(target, prefill, wait)
-            + self._eviction(target, missing, held)
+            + self._blocking(target, prefill)
+            + self._eviction(cache, missing)
             + self._later_requests(target)
             + self._decoding(target)
         )
 
-    def _blocking(self, target: Target, prefill: float, wait: float) -> float:
+    def _blocking(self, target: Target, prefill: float) -> float:
         """The delay to those who need this target while it computes the prompt."""
-        rate = BLOCKING * target.callers / self._span + RUNLAM * target.running / (
-            1.4 * self._traffic.return_gap
-        )
+        rate = CALLERS * target.callers / self._span
         if prefill > 2 * self._speed.step:
-            rate += HAZ * self._traffic.returns_due(target, self._now)
+            rate += RETURNS * self._traffic.returns_due(target, self._now)
         # Each waits out half of it, unless computing its own prompt elsewhere is quicker.
         escape = ESCAPE * self._speed.per_byte * (target.context + self._size) / (target.running + 1)
-        each = prefill * escape / (prefill + 2 * escape) + BLOCKWAIT * wait
+        each = prefill * escape / (prefill + 2 * escape)
         return prefill * (rate * each + BEHIND * self._plan.behind.get(target, 0))
 
-    def _eviction(self, target: Target, missing: float, held: float) -> float:
+    def _eviction(self, cache: Cache, missing: float) -> float:
         """The prefill that others repeat because this prompt takes their room."""
-        demand, cache, traffic = self._demand, target.cache, self._traffic
+        demand = self._demand
         pressure = max(0, cache.live) / (cache.capacity if cache.sized else self._unknown_capacity)
-        knee: float = (pressure / KNEE) ** PRESSURE
-        price = LINEAR * pressure + EVICTION * knee / (1 + knee)
-        price += EDGE * cache.density * exp(-cache.lifetime / (EDGE_GAPS * traffic.return_gap))
-        room = missing * (ONEOFF + min(1, demand.visits)) + demand.odds * (
-            STAY * held + FOOTPRINT * traffic.fresh
-        )
-        return price * room * self._speed.per_byte
+        rise: float = (pressure / KNEE) ** STEEPNESS
+        room = missing * (ONE_OFF + min(1, demand.visits)) + GROWTH * demand.odds * self._traffic.fresh
+        return EVICTION * rise / (1 + rise) * room * self._speed.per_byte
 
     def _later_requests(self, target: Target) -> float:
-        """What those who follow this prompt here will wait, behind prefills and for its eviction."""
+        """What those who follow this prompt here will wait: behind prefills, and if it has been evicted."""
         demand = self._demand
         evicted = exp(-target.cache.lifetime / (LIFE_GAPS * demand.gap))
         return demand.visits * (
-            FUTURE_WAIT * target.blocking / max(self._span, target.work)
-            + FUTURE_MISS * evicted * demand.stake * self._speed.per_byte
+            LATER_WAIT * target.blocking / max(self._span, target.work)
+            + LATER_MISS * evicted * demand.stake * self._speed.per_byte
         )
 
     def _decoding(self, target: Target) -> float:
         """A fuller batch is slower for all in it."""
-        steps = 1 + DECODE * target.running + max(0, target.running - self._crowd) ** 2
+        steps = 1 + BATCH * target.running + max(0, target.running - self._crowd) ** 2
         return steps * self._speed.step * target.slowness + CONTEXT * target.context * self._speed.per_byte

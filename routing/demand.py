@@ -5,12 +5,11 @@ from routing.model.cache import Cache
 from routing.model.index import Node
 from routing.model.traffic import Traffic
 
-HOT = 0.58  # a prefix in this many times one target's share of the requests costs half as much to copy
-HOT_USES = 15
-GHOST = 0.032  # the odds that text which is believed to be evicted is not
-STEM_GAPS = 0.54
+HOT = 0.64  # a prefix in this many times one target's share of all requests costs half as much to copy
+HOT_USES = 15  # fewer say little of a share
+GHOST = 0.05  # the odds that text which is believed to be evicted is not
+STEM_GAPS = 0.8  # a stem's visits are counted over this many of the fleet's return gaps
 MOST_VISITS = 10.0
-GAPPOW = 1.1
 
 
 class Demand:
@@ -39,7 +38,7 @@ class Demand:
         # as more questions on a document. Whichever has more at stake is planned for.
         habit = traffic.habit(trail, flight.next_turn)
         self.odds, self.gap, self.stake = habit.odds, habit.gap or traffic.return_gap, self.whole
-        self.visits = self.odds * min(MOST_VISITS, (traffic.return_gap / self.gap) ** GAPPOW)
+        self.visits = self.odds * min(MOST_VISITS, traffic.return_gap / self.gap)
         if stem:
             visits = min(MOST_VISITS, STEM_GAPS * traffic.return_gap / stem_gap) * stem_share
             if visits * stem > self.visits * self.stake:

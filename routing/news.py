@@ -17,13 +17,13 @@ class Sent(Event, tag=0):
     path: bytes
     size: int
     key: int
-    least_fork: int
+    preamble: int
     streamed: bool
     priority: int
 
     @classmethod
     def of(cls, flight: Flight) -> "Sent":
-        prompt = flight.path, flight.size, flight.key, flight.least_fork
+        prompt = flight.path, flight.size, flight.key, flight.preamble
         return cls(flight.sent_at, flight.number, flight.target, *prompt, flight.streamed, flight.priority)
 
     def flight(self, number: int) -> Flight:
@@ -33,7 +33,7 @@ class Sent(Event, tag=0):
             path=self.path,
             size=self.size,
             key=self.key,
-            least_fork=self.least_fork,
+            preamble=self.preamble,
             streamed=self.streamed,
             number=number,
         )

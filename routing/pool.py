@@ -14,6 +14,7 @@ class Pool:
         self.by_cache = {target.cache: target for target in targets}
         self.by_name = {target.name: target for target in targets}
         self.heaviest = max(target.weight for target in targets)
+        self.weighted = any(target.weight < self.heaviest for target in targets)
         self._rendezvous = Rendezvous({target.name: target.weight for target in targets})
         self._turn = -1
 

@@ -10,7 +10,7 @@ from routing.model.fleet import Fleet
 from routing.model.lessons import Counts
 from routing.model.target import Target
 from routing.news import Ended, Figures, News, Restarted, Sent, Started
-from routing.rules import HOME, Rules, least_fork
+from routing.rules import HOME, Rules
 from routing.ticket import Reason
 from routing.waiting import LOOK_AHEAD, Plan, Waiting
 from routing.yielding import Yielding
@@ -27,7 +27,7 @@ class Router:
         self.waiting = Waiting(self.fleet.traffic.speed)
         self.news: deque[News] | None = None  # for other gateways, if there may be any
         self._yielding = Yielding(self.fleet, self.waiting)
-        self._policy = policy
+        self._policy, self._yields = policy, policy == "warm"
         self._numbers = count(1)
 
     def route(
@@ -36,8 +36,10 @@ class Router:
         """A flight that is `held` gets its target from a later `release`."""
         flight = Flight(pool[0], HOME)
         flight.path, flight.size, flight.key = prompt.path, prompt.size, prompt.key
-        flight.least_fork, flight.streamed, flight.priority = least_fork(prompt), streamed, priority
-        flight.number, flight.pool = next(self._numbers), pool
+        flight.number, flight.pool, flight.streamed = next(self._numbers), pool, streamed
+        flight.priority = priority
+        if prompt.cache_key:
+            flight.preamble = prompt.preamble()
         flight.arrived_at = self.waiting.priorities[priority] = now
         if not self._try(flight, None, now):
             self.waiting.add(flight)
@@ -57,9 +59,7 @@ class Router:
             plan.put_behind(flight)
         for flight in line:
             plan.put_behind(flight, -1)
-            if (clear and tries > 0) or (
-                flight.on and waiting.has_room(flight.on, flight.seconds, plan, now)
-            ):
+            if (clear and tries > 0) or waiting.may_go(flight, plan, now):
                 if self._try(flight, plan, now):
                     waiting.remove(flight)
                     released.append(flight)
@@ -72,7 +72,9 @@ class Router:
 
     def first_token(self, flight: Flight, now: float) -> None:
         if flight.on and not flight.first_token_at:
-            self.fleet.first_token(flight, flight.on, now)
+            flight.first_token_at = now
+            if flight.studied:
+                self.fleet.first_token(flight, flight.on, now)
             if self.news is not None and flight.pool:
                 self.news.append(Started(now, flight.number))
 
@@ -94,16 +96,16 @@ class Router:
         """Record a request that another gateway has sent."""
         flight, target = sent.flight(next(self._numbers)), self.fleet.target(sent.target)
         self.waiting.priorities[sent.priority] = now
-        trail, at = self.fleet.index.match(flight.path)
+        trail, flight.matched = self.fleet.index.match(flight.path)
         self.rules.count(flight, self.rules.classify(flight, trail, now), target)
-        self.fleet.send(flight, trail, at, target, now)
+        self.fleet.send(flight, trail, target, self.fleet.is_slight(flight, trail, target), now)
         return flight
 
     def _try(self, flight: Flight, plan: Plan | None, now: float, forced: bool = False) -> bool:
         """Send it, or note where it would go and return False. A new arrival has no plan yet."""
         fleet, rules = self.fleet, self.rules
         pool = fleet.pool(flight.pool)
-        trail, at = fleet.index.match(flight.path)
+        trail, flight.matched = fleet.index.match(flight.path)
         fork = rules.classify(flight, trail, now)
         target: Target | None
         if self._policy == "round-robin":
@@ -112,14 +114,15 @@ class Router:
             target, flight.reason = pool.least_loaded(), Reason.LEAST_LOADED
         else:
             target = rules.choose(flight, fork, pool)
-            if not target or (
-                self._policy == "warm" and self._yielding.in_doubt(flight, trail, target, pool, now)
-            ):
-                target, ready = self._yielding.weigh(flight, trail, target, pool, plan, now)
-                if not (ready or forced):
-                    return False
+        slight = target is not None and not flight.held and fleet.is_slight(flight, trail, target)
+        if not target or (
+            self._yields and flight.size and not slight and self._yielding.in_doubt(flight, target, pool, now)
+        ):
+            target, ready = self._yielding.weigh(flight, trail, target, pool, plan, now)
+            if not (ready or forced):
+                return False
         rules.count(flight, fork, target)
-        fleet.send(flight, trail, at, target, now)
+        fleet.send(flight, trail, target, slight, now)
         if self.news is not None:
             self.news.append(Sent.of(flight))
         return True

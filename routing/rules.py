@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from itertools import count
 
-from routing.fingerprint import KEY_BYTES, Fingerprint
+from routing.fingerprint import KEY_BYTES
 from routing.flight import Flight
 from routing.model.index import Node
 from routing.model.target import Target
@@ -15,11 +15,6 @@ FORK_BYTES = 1024  # forks this near to each other are one, and one this near to
 
 # An enum's members are slow to look up.
 HOME, SPILL, FOLLOW, FORK = Reason.HOME, Reason.SPILL, Reason.FOLLOW, Reason.FORK
-
-
-def least_fork(prompt: Fingerprint) -> int:
-    """The shortest match that outranks the prompt's key."""
-    return FORK_BYTES + (max(KEY_BYTES, prompt.preamble()) if prompt.cache_key else KEY_BYTES)
 
 
 class Rules:
@@ -37,7 +32,11 @@ class Rules:
             flight.known, flight.next_turn = last.end, last.open and last.end < flight.size
             if self._follows and flight.next_turn:
                 return last
-            if self._follows and last.end >= flight.least_fork:
+            if (
+                self._follows
+                and last.end - FORK_BYTES >= KEY_BYTES
+                and last.end - FORK_BYTES >= flight.preamble
+            ):
                 fork = self._fork(trail, now)
         flight.rate = self._rates.rate(fork.fork if fork else flight.key, now) + 1
         return fork

@@ -14,8 +14,8 @@ from routing.model.target import Target
 from routing.pool import Pool
 
 LONGEST_WAIT_SECONDS = 30.0
-AGEING = 32.0  # shorter requests may pass one for this many times its own prefill
-ALLOWANCE_STEPS = 4.5  # this much prefill may queue at an engine, which keeps its batches full
+AGEING = 20.0  # shorter requests may pass one for this many times its own prefill
+ALLOWANCE_STEPS = 4.0  # this much prefill may queue at an engine, which keeps its batches full
 LEAST_ALLOWANCE_SECONDS = 0.02  # holding a request for less would cost more than it gains
 PATIENCE = 3.0  # times its forecast, after which a prefill is no longer waited for
 RESERVE = 50.0  # a higher priority counts as active for this many times a lower one's prefill
@@ -77,11 +77,12 @@ class Waiting:
         oldest = next(iter(self._by_age), None)
         return oldest if oldest and now - oldest.arrived_at >= LONGEST_WAIT_SECONDS else None
 
-    def has_room(self, target: Target, seconds: float, plan: Plan, now: float) -> bool:
-        """Whether a prefill may be sent now. A long one waits for a clear engine, so it delays no batch."""
-        prefills, ahead, allowed = target.prefills, plan.ahead.get(target, 0), allowance(self._speed)
-        if not target.serial:
+    def may_go(self, flight: Flight, plan: Plan, now: float) -> bool:
+        """Whether it has no need to wait. A long prefill waits for a clear engine, so it delays no batch."""
+        target, seconds = flight.on, flight.seconds
+        if not (target and target.serial and target.cache.up):
             return True
+        prefills, ahead, allowed = target.prefills, plan.ahead.get(target, 0), allowance(self._speed)
         if not prefills.backlog(now) or now - prefills.since > PATIENCE * (prefills.seconds + allowed):
             return not ahead or ahead + seconds <= allowed
         return prefills.seconds - prefills.first()[0] + ahead + seconds <= allowed

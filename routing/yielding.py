@@ -1,10 +1,12 @@
 """Rule 5: when a request leaves the target that the rules chose, and when it waits."""
 
+from collections.abc import Sequence
+
 from routing.bursts import leader
-from routing.cost import cheapest, crowd
+from routing.cost import cheapest
 from routing.demand import Demand
 from routing.flight import Flight
-from routing.model.fleet import Fleet
+from routing.model.fleet import Fleet, crowd
 from routing.model.index import Node
 from routing.model.target import Target
 from routing.pool import Pool
@@ -21,20 +23,14 @@ class Yielding:
     def __init__(self, fleet: Fleet, waiting: Waiting) -> None:
         self._fleet, self._waiting, self._speed = fleet, waiting, fleet.traffic.speed
 
-    def in_doubt(self, flight: Flight, trail: list[Node], ruled: Target, pool: Pool, now: float) -> bool:
-        """Whether the rules' choice has to be weighed against the others."""
-        fleet = self._fleet
-        if flight.held or (self._waiting.flights and any(target.running for target in pool.targets)):
-            return True
-        if ruled.prefills.seconds > allowance(self._speed):
-            return True
-        if fleet.is_slight(flight, trail, ruled):
-            return ruled.running > crowd(fleet.running, len(fleet.targets) or 1)
-        if ruled.running and now - ruled.sent_at > SETTLING_SECONDS:
+    def in_doubt(self, flight: Flight, ruled: Target, pool: Pool, now: float) -> bool:
+        """Whether the rules' choice has to be weighed against the others. On an idle fleet it never is."""
+        if flight.held or (ruled.running and now - ruled.sent_at > SETTLING_SECONDS):
             return True
         if sum([target.running for target in pool.targets]) > IDLE_REQUESTS:
             return True
-        return any(target.prefills.seconds > allowance(self._speed) for target in pool.targets)
+        allowed = allowance(self._speed)
+        return any(target.prefills.seconds > allowed for target in pool.targets)
 
     def weigh(
         self,
@@ -59,7 +55,9 @@ class Yielding:
         elif ruled and self._untimed(ruled, pool, plan, now):
             target = ruled
         else:
-            target = cheapest(flight, demand, pool, ruled, plan, traffic, now)
+            target = cheapest(
+                flight, demand, _candidates(flight, trail, ruled, pool), ruled, plan, traffic, now
+            )
         if target is not ruled:
             flight.reason = _reason(flight, trail, target, ruled)
         flight.on = target
@@ -67,8 +65,9 @@ class Yielding:
         if computing:
             flight.seconds += speed.step  # so that the line for a cheap prefix stays short
             return target, False
-        ready = waiting.has_room(target, flight.seconds, plan, now)
-        return target, ready and not waiting.is_reserved(target, flight, pool, now)
+        return target, waiting.may_go(flight, plan, now) and not waiting.is_reserved(
+            target, flight, pool, now
+        )
 
     def _untimed(self, ruled: Target, pool: Pool, plan: Plan, now: float) -> bool:
         """Until a reply has been timed, costs are guesses, and only a plain overload is reason to yield."""
@@ -77,6 +76,20 @@ class Yielding:
             or ruled.running > crowd(self._fleet.running, len(pool.targets))
             or ruled.prefills.backlog(now) + plan.ahead.get(ruled, 0) > UNTIMED_BACKLOG_SECONDS
         )
+
+
+def _candidates(flight: Flight, trail: list[Node], ruled: Target | None, pool: Pool) -> Sequence[Target]:
+    """A lighter target is left out once it has had its share of new work, since it would look the idlest."""
+    if not pool.weighted:
+        return pool.targets
+    fair = sum([each.taken for each in pool.targets]) / sum([each.weight for each in pool.targets])
+    return [
+        target
+        for target in pool.targets
+        if target.weight == pool.heaviest
+        or target.taken <= fair * target.weight
+        or (target is ruled and trail and target.cache in trail[-1].copies and flight.spread == 1)
+    ]
 
 
 def _reason(flight: Flight, trail: list[Node], target: Target, ruled: Target | None) -> Reason:

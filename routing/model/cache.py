@@ -11,15 +11,16 @@ from msgspec import Struct
 from xxhash import xxh3_64_intdigest
 
 SLOTS = 48  # about this many cover the life of an unused entry
-SHORTEST_SLOT_SECONDS = 0.05
+SHORTEST_SLOT_SECONDS = 0.1
 UNKNOWN_CAPACITY = 2**28  # bytes: more than an engine has, so nothing is written off without a sign
 LEAST_CAPACITY = 2**15
-CREEP = 1.002
+NEAR_THE_END = 0.85
+CREEP = 1.002  # back toward the engine's own figure, with each hit
 CORRECTION = 1.03  # of the capacity, by one reply that contradicts it
 REPORTED_RANGE = 0.25, 1.5  # how far replies may move it from the engine's own figure
 LARGEST_BLOCK_TOKENS = 4096
 MEMORY_TOKENS = 1_000_000  # that bytes per token are averaged over
-RETURN_GAPS = 0.88
+RETURN_GAPS = 1.15  # unused text loses its promise over this many of the fleet's return gaps
 
 
 class Slot(Struct, eq=False, gc=False):
@@ -54,7 +55,6 @@ class Cache:
         self.block_tokens = 0  # until it is known
         self.held = 0
         self.live = 0.0  # the bytes that are expected to be asked for again
-        self.density = 0.0  # the odds that its unpinned text was to be asked for again
         self.lifetime = inf  # seconds until unused text is evicted
         self.pinned = Slot(inf)  # the text of requests in flight, which cannot be evicted
         self.newest = Slot(-inf)
@@ -85,7 +85,6 @@ class Cache:
             self.live += slot.worth * slot.promise
         span = max(0, now - slots[0].at) if slots else 0
         self.lifetime = span * max(1, self.capacity / self.held) if span else inf
-        self.density = sum([slot.worth for slot in slots]) / (self.held - self.pinned.size + 1)
         self.newest, self._added = Slot(now), 0
         self.slot_ends = now + max(SHORTEST_SLOT_SECONDS, span / SLOTS)
         slots.append(self.newest)
@@ -139,24 +138,30 @@ class Cache:
             if self._hits > 2 and self._hit_step <= LARGEST_BLOCK_TOKENS:
                 self.block_tokens = self._hit_step
 
-    def missed(self, slot: Slot) -> None:
-        """Text in this slot was believed to be cached, and was not."""
-        if slot.kept < 1 or slot.at >= self.newest.at:
-            return
-        depth = self.pinned.size + sum([each.size for each in self._slots if each.at >= slot.at])
-        if self.sized:
-            self._resize(self.capacity / (CORRECTION if 2 * depth > self.capacity else CORRECTION**3))
+    def depth(self, slot: Slot) -> int:
+        """The bytes that have been used since those in a slot."""
+        return self.pinned.size + sum([each.size for each in self._slots if each.at >= slot.at])
+
+    def missed(self, depth: int) -> None:
+        """Text so deep was believed to be cached, and was not."""
+        if self._reported:
+            self._resize(self.capacity / CORRECTION)
+        elif self.sized:
+            self._resize(self.capacity * min(max((depth / self.capacity) ** 0.5, 0.8), 1 / CORRECTION))
         elif depth > LEAST_CAPACITY:
             self._resize(depth)
 
-    def confirmed(self) -> None:
-        """Text was cached, as believed. Hits past the believed capacity are seldom tried, so it creeps up."""
-        if not self._reported or self.capacity < self._reported * self.bytes_per_token:
-            self.capacity = min(self.capacity * CREEP, UNKNOWN_CAPACITY)
+    def confirmed(self, depth: int) -> None:
+        """It was cached. Text past the believed capacity is seldom tried, so hits near it must raise it."""
+        if self._reported:
+            if self.capacity < self._reported * self.bytes_per_token:
+                self.capacity *= CREEP
+        elif depth > NEAR_THE_END * self.capacity:
+            self._resize(self.capacity * CORRECTION**0.5)
 
     def outlived(self) -> None:
         """Text that was believed to be evicted was cached."""
-        self._resize(self.capacity * CORRECTION)
+        self._resize(self.capacity * (CORRECTION if self._reported else CORRECTION**3))
 
     def _resize(self, capacity: float) -> None:
         if self._reported:

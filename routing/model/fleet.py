@@ -2,17 +2,23 @@
 
 from routing.flight import Flight
 from routing.model.index import Node, PrefixIndex
-from routing.model.lessons import Counts, learn
+from routing.model.lessons import NOISE_SECONDS, Counts, learn
 from routing.model.placements import Placements
 from routing.model.target import Target
-from routing.model.traffic import LIKELY, SLIGHT_BYTES, Traffic
+from routing.model.traffic import SLIGHT_BYTES, Traffic
 from routing.pool import Pool
 
 MOST_POOLS = 1024
 FRESH_MEMORY = 64  # requests
-STUDIED_ONE_IN = 17  # of slight requests. A prime, so that it keeps step with no rotation
-LOOSE = 0.085  # what a request that could go anywhere counts as among a target's callers
-TIED = 0.16  # the warm text, as a share of a mean prefill, that makes it count as half of one
+STUDIED_ONE_IN = 31  # of slight requests. A prime, so that it keeps step with no rotation
+LOOSE = 0.08  # what a request that could go anywhere counts as among a target's callers
+TIED = 0.12  # the warm text, as a share of a mean prefill, that makes it count as half of one
+CROWD = 4
+
+
+def crowd(running: int, targets: int) -> float:
+    """The requests in flight past which a target is plainly worse off than the rest."""
+    return 2 * running / targets + CROWD
 
 
 class Fleet:
@@ -41,8 +47,9 @@ class Fleet:
             self._pools.clear()
 
     def remove(self, name: str) -> None:
+        self.update(name, False, 1)
         self.restarted(name)
-        self.targets.pop(name, None)
+        del self.targets[name]
 
     def pool(self, names: tuple[str, ...]) -> Pool:
         """Those of them that are up. With none up it is all, so that the attempt fails and says why."""
@@ -55,11 +62,17 @@ class Fleet:
         return pool
 
     def is_slight(self, flight: Flight, trail: list[Node], target: Target) -> bool:
-        """Whether it computes next to nothing there, in traffic that is all like that."""
+        """Whether it computes next to nothing there, in traffic that is all like that, and finds no queue."""
         known = flight.known if trail and target.cache in trail[-1].copies else 0
-        return self.traffic.slight and flight.size - known < 2 * SLIGHT_BYTES
+        return (
+            self.traffic.slight
+            and flight.size - known < 2 * SLIGHT_BYTES
+            and target.prefills.seconds < NOISE_SECONDS
+            and (target.running <= CROWD or target.running <= crowd(self.running, len(self.targets) or 1))
+        )
 
-    def send(self, flight: Flight, trail: list[Node], at: int, target: Target, now: float) -> None:
+    def send(self, flight: Flight, trail: list[Node], target: Target, slight: bool, now: float) -> None:
+        """Most slight requests are only noted, since planning for them would cost more than they do."""
         cache, traffic, size = target.cache, self.traffic, flight.size
         flight.target, flight.on, flight.cache = target.name, target, cache
         flight.sent_at = target.sent_at = now
@@ -71,24 +84,19 @@ class Fleet:
         flight.block_tokens = cache.block_tokens
         if trail and cache not in trail[-1].copies:
             flight.lost = not any(each.up for each in trail[-1].copies)
-        if not (flight.number % STUDIED_ONE_IN and self.is_slight(flight, trail, target)):
-            flight.studied = True
-            flight.ahead = target.prefills.backlog(now) / (traffic.speed.per_byte * target.slowness)
-            target.due_until = now
-
-        tied = self._placements.place(flight, trail, at, cache, now)
-        seconds = traffic.speed.prefill(flight.warm, size) * target.slowness
-        target.prefills.add(flight.number, seconds, flight.streamed, now)
-        target.callers += LOOSE + tied / (tied + TIED * traffic.fresh + 1)
-        target.work += seconds
-        target.blocking += seconds * seconds / 2
+        if now >= cache.slot_ends:
+            cache.age(now, traffic.return_gap)
+        if slight and flight.number % STUDIED_ONE_IN:
+            self._placements.note(flight, trail, cache, now)
+            target.callers += 1
+        else:
+            self._study(flight, trail, target, now)
         traffic.fresh += (size - flight.warm - traffic.fresh) / FRESH_MEMORY
         traffic.refresh_in -= 1
         if traffic.refresh_in <= 0:
             traffic.refresh(self.targets.values() or [target], now)
 
     def first_token(self, flight: Flight, target: Target, now: float) -> None:
-        flight.first_token_at = now
         if target.serial:
             target.prefills.discard_through(flight.number, now)
         else:
@@ -98,16 +106,27 @@ class Fleet:
         self.running -= 1
         target.running -= 1
         target.context -= flight.size
-        target.prefills.discard(flight.number, now)
         cache = target.cache
-        if cache is not flight.cache:
-            return
         if flight.studied:
-            self._placements.unpin(flight, cache, now)
-            if served:
-                learn(flight, target, counts, self.traffic.speed, now)
-                if (awaited := flight.awaited) and awaited.odds > LIKELY:
-                    awaited.paused_at = target.due_until = now
-                    target.paused.append(awaited)
+            target.prefills.discard(flight.number, now)
+            if cache is flight.cache:
+                if now >= cache.slot_ends:
+                    cache.age(now, self.traffic.return_gap)
+                self._placements.unpin(flight, cache)
+                if served:
+                    learn(flight, target, counts, self.traffic.speed, now)
+                    target.pause(flight.awaited, now)
         if not served:
             self._placements.withdraw(flight, cache)
+
+    def _study(self, flight: Flight, trail: list[Node], target: Target, now: float) -> None:
+        speed = self.traffic.speed
+        flight.studied, target.due_until = True, now
+        flight.ahead = target.prefills.backlog(now) / (speed.per_byte * target.slowness)
+        tied = self._placements.place(flight, trail, target.cache, now)
+        seconds = speed.prefill(flight.warm, flight.size) * target.slowness
+        target.prefills.add(flight.number, seconds, flight.streamed, now)
+        target.callers += LOOSE + tied / (tied + TIED * self.traffic.fresh + 1)
+        target.taken += not (flight.next_turn and flight.known_here == flight.known)
+        target.work += seconds
+        target.blocking += seconds * seconds / 2

@@ -88,6 +88,9 @@ class PrefixIndex:
         siblings = self._parents.pop(leaf).children
         assert siblings
         del siblings[leaf.words[:WORD]]
+        for cache, copy in leaf.copies.items():
+            if copy.slot is cache.pinned:  # the end of its request would not find it
+                cache.move(copy, leaf.size, cache.newest, 0)
         self.blocks -= NODE_BLOCKS + len(leaf.words) // WORD
 
     def _split(self, parent: Node, lower: Node, length: int) -> Node:

@@ -58,12 +58,13 @@ def learn(flight: Flight, target: Target, counts: Counts | None, speed: Speed, n
 
 def _correct(flight: Flight, cached: float, cache: Cache) -> None:
     doubt = DOUBT_BYTES + DOUBT_SHARE * flight.known_here + cache.block_tokens * cache.bytes_per_token
-    if flight.slot and cached < flight.warm - doubt:
-        cache.missed(flight.slot)
+    if cached < flight.warm - doubt:
+        if flight.depth:
+            cache.missed(flight.depth)
     elif min(cached, flight.known_here) > flight.warm + doubt:
         cache.outlived()
     elif flight.warm > doubt:
-        cache.confirmed()
+        cache.confirmed(flight.depth)
 
 
 def _cached_by_time(
@@ -75,4 +76,4 @@ def _cached_by_time(
         return None
     if seconds < (2 * hit + miss) / 3:
         return flight.known_here
-    return 0 if 0.7 * miss < seconds < 1.5 * miss else None
+    return 0 if 0.8 * miss < seconds < 1.4 * miss else None

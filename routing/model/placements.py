@@ -8,72 +8,61 @@ from routing.model.index import Node, PrefixIndex
 from routing.model.returns import Awaited
 from routing.model.traffic import Traffic
 
+DEEP_BYTES = 2048  # a miss of less says nothing of a cache's size
 GAP_MEMORY = 16  # uses of a node
-ODDS_GAPS = 0.7  # shared text is worth its odds of a use within this many of the fleet's return gaps
+ODDS_GAPS = 0.9  # shared text is worth its odds of a use within this many of the fleet's return gaps
 
 
 class Placements:
     def __init__(self, index: PrefixIndex, traffic: Traffic) -> None:
         self._index, self._traffic = index, traffic
 
-    def place(self, flight: Flight, trail: list[Node], at: int, cache: Cache, now: float) -> float:
-        """Record that a prompt, whose path is in `trail` up to `at`, is sent to a cache.
+    def place(self, flight: Flight, trail: list[Node], cache: Cache, now: float) -> float:
+        """Record that a prompt is sent to a cache and pinned there.
 
         Returns the bytes that tie it to that cache, unless it is a turn that was awaited there.
         """
-        traffic, number = self._traffic, flight.number
-        if now >= cache.slot_ends:
-            cache.age(now, traffic.return_gap)
-        slot = cache.pinned if flight.studied else cache.newest
-        habit = traffic.habit(trail, flight.next_turn)
-        odds, warm, tied, resumed = habit.odds, 0.0, 0.0, False
+        habit = self._traffic.habit(trail, flight.next_turn)
+        odds, tied, resumed = habit.odds, 0.0, False
         for node in trail:
-            gap = now - node.used_at if now > node.used_at else 0
-            if node.awaited:
-                resumed = True
-                traffic.returned(node.awaited, gap, now)
-                node.awaited = None
-            node.gap += (gap - node.gap) / (node.uses if node.uses < GAP_MEMORY else GAP_MEMORY)
-            node.uses += 1
-            node.used_at = now
-            copy = node.copies.get(cache)
-            if copy is None:
-                copy = self._copy(node, cache, flight)
-            else:
-                flight.known_here, flight.slot = node.end, copy.slot
+            resumed = resumed or node.awaited is not None
+            self._use(node, now)
+            if copy := node.copies.get(cache):
                 kept = node.size * copy.slot.kept
-                warm += kept
+                flight.known_here = node.end
+                flight.warm += kept
                 if not kept:
-                    copy.maker = number
-                elif len(node.copies) == 1 or not node.shared:
+                    copy.maker = flight.number
+                elif node.size >= DEEP_BYTES and copy.slot is not cache.pinned:
+                    flight.depth = cache.depth(copy.slot)
+                if len(node.copies) == 1 or not node.shared:
                     tied += kept
-            if copy.slot is not slot:
-                cache.move(copy, node.size, slot, self._odds(node, odds))
-
-        last = trail[-1] if trail else None
-        if at < len(flight.path):
-            if last and flight.next_turn and not last.children and len(last.copies) == 1:
-                self._index.extend(last, flight.path[at:], flight.size)
-            else:
-                if last:
-                    last.open = False
-                copies = {cache: Copy(slot, odds, number)}
-                last = self._index.grow(trail, flight.path[at:], flight.size, copies, now)
-            cache.add(slot, flight.size - flight.known, last.copies[cache].odds)
-            if flight.studied:
-                last.awaited = flight.awaited = Awaited(habit, odds)
-                habit.offer()
-        if last:
-            last.open = True
-        flight.warm = warm
-        self._index.keep(trail)
-        cache.trim(flight.size - warm)
+            cache.move(
+                copy or self._copy(node, cache, flight), node.size, cache.pinned, self._odds(node, odds)
+            )
+        self._add_rest(flight, trail, cache, Copy(cache.pinned, odds, flight.number), now)
+        if flight.matched < len(flight.path):
+            trail[-1].awaited = flight.awaited = Awaited(habit, odds)
+            habit.offer()
         return 0 if resumed else tied
 
-    def unpin(self, flight: Flight, cache: Cache, now: float) -> None:
+    def note(self, flight: Flight, trail: list[Node], cache: Cache, now: float) -> None:
+        """The least of `place` that the rules and the diagnosis of misses need."""
+        newest = cache.newest
+        for node in trail:
+            node.uses += 1
+            node.used_at = now
+            if copy := node.copies.get(cache):
+                flight.known_here = node.end
+                flight.warm += node.size * copy.slot.kept
+            else:
+                copy = self._copy(node, cache, flight)
+            if copy.slot is not newest:
+                cache.move(copy, node.size, newest, copy.odds)
+        self._add_rest(flight, trail, cache, Copy(newest, 0, flight.number), now)
+
+    def unpin(self, flight: Flight, cache: Cache) -> None:
         """An engine starts to age a prompt's blocks when its request ends."""
-        if now >= cache.slot_ends:
-            cache.age(now, self._traffic.return_gap)
         for node in self._index.match(flight.path)[0]:
             if copy := node.copies.get(cache):
                 cache.move(copy, node.size, cache.newest, copy.odds)
@@ -81,14 +70,42 @@ class Placements:
 
     def withdraw(self, flight: Flight, cache: Cache) -> None:
         """Undo the placement of a prompt that was not served, so that its retry is routed as it was."""
+        self._index.match(flight.path[: flight.matched])  # splits what it added from the turns before
         trail, _ = self._index.match(flight.path)
         for node in trail:
-            if (copy := node.copies.get(cache)) and copy.maker == flight.number:
+            added = node.end > flight.known and not node.children
+            if (copy := node.copies.get(cache)) and (added or copy.maker == flight.number):
                 cache.take(node.copies.pop(cache), node.size)
         if trail and not (trail[-1].copies or trail[-1].children):
             self._index.drop(trail.pop())
             if trail and flight.next_turn:
                 trail[-1].open = True
+
+    def _add_rest(self, flight: Flight, trail: list[Node], cache: Cache, copy: Copy, now: float) -> None:
+        """Add what is new of the prompt, and its node to the trail."""
+        last = trail[-1] if trail else None
+        if flight.matched < len(flight.path):
+            if last and flight.next_turn and not last.children and len(last.copies) == 1:
+                self._index.extend(last, flight.path[flight.matched :], flight.size)
+                copy = last.copies[cache]
+            else:
+                if last:
+                    last.open = False
+                last = self._index.grow(trail, flight.path[flight.matched :], flight.size, {cache: copy}, now)
+            cache.add(copy.slot, flight.size - flight.known, copy.odds)
+        if last:
+            last.open = True
+        self._index.keep(trail)
+        cache.trim(flight.size - flight.warm)
+
+    def _use(self, node: Node, now: float) -> None:
+        gap = max(0, now - node.used_at)
+        if node.awaited:
+            self._traffic.returned(node.awaited, gap, now)
+            node.awaited = None
+        node.gap += (gap - node.gap) / min(node.uses, GAP_MEMORY)
+        node.uses += 1
+        node.used_at = now
 
     def _odds(self, node: Node, least: float) -> float:
         if node.uses > 2 and node.children:

@@ -8,6 +8,7 @@ from routing.model.prefills import Prefills
 from routing.model.returns import Awaited
 
 MOST_PAUSED = 256
+LIKELY = 0.2  # the odds of a return from which a prompt is taken to be a conversation's
 SLOWNESS_GAIN = 0.05
 QUEUEING_GAIN = 0.1
 QUEUEING_SAMPLES = 3
@@ -29,6 +30,7 @@ class Target:
 
         # Sums over the recent past, which `fade` keeps recent.
         self.callers = 0.0  # requests that came for a shared prefix which is warm here
+        self.taken = 0.0  # requests other than the next turns of its own conversations
         self.work = 0.0  # seconds of prefill
         self.blocking = 0.0  # Σ seconds² ÷ 2. Divided by the time, it is an arrival's mean wait
 
@@ -40,9 +42,16 @@ class Target:
 
     def fade(self, share: float) -> None:
         self.callers *= share
+        self.taken *= share
         self.work *= share
         self.blocking *= share
         self.slowness **= share**0.1  # or one that was slow once would never be tried again
+
+    def pause(self, awaited: Awaited | None, now: float) -> None:
+        """A reply has ended."""
+        if awaited and awaited.odds > LIKELY:
+            awaited.paused_at = self.due_until = now
+            self.paused.append(awaited)
 
     def timed(self, error: float) -> None:
         """A reply took e ** error times the forecast."""

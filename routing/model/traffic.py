@@ -9,12 +9,10 @@ from routing.model.speed import Speed
 from routing.model.target import Target
 
 # Every time scale is counted in requests, so that none has to suit an engine's speed.
-MEMORY = 74.0  # requests to each target that "recent" spans
+MEMORY = 80.0  # requests to each target that "recent" spans
 REFRESH = 4  # requests to each target between two refreshes
 GAP_MEMORY = 200  # returns
 SLIGHT_BYTES = 1024
-LIKELY = 0.2  # the odds from which a prompt is taken to be a conversation's
-HORIZON = 0.75
 
 
 class Traffic:
@@ -44,13 +42,15 @@ class Traffic:
             self.busy = work / self.seconds / len(targets)
             self.long_prefill = max(self.speed.step, 2 * sum([target.blocking for target in targets]) / work)
         if not self.slight:
-            self.pauses.forecast(HORIZON * self.long_prefill)
+            self.pauses.forecast(self.long_prefill)
         share = exp(-self._batch / (MEMORY * len(targets)))
         self.seconds *= share
         self._requests *= share
         for target in targets:
             target.fade(share)
-        self.refresh_in = self._batch = min(int(self._requests) + 1, REFRESH * len(targets))
+        self.refresh_in = self._batch = min(
+            int(self._requests) + 1, REFRESH * len(targets) * (8 if self.slight else 1)
+        )
 
     def habit(self, trail: list[Node], next_turn: bool) -> Habit:
         """The kind of text that a prompt adds to its trail."""
@@ -65,7 +65,7 @@ class Traffic:
 
     def returned(self, awaited: Awaited, gap: float, now: float) -> None:
         awaited.habit.came_back(gap)
-        if awaited.paused_at and awaited.odds > LIKELY:
+        if awaited.paused_at:
             self.pauses.count(now - awaited.paused_at)
         awaited.odds = 0
         self._returns = min(self._returns + 1, GAP_MEMORY)

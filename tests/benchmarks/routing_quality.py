@@ -1,0 +1,72 @@
+"""Hit rate and time to first token of the real router, in virtual time, beside two simpler ones.
+
+python -m tests.benchmarks.routing_quality [--engines 8] [--load 1] [--seeds 2] [--gateways 1] ...
+"""
+
+import argparse
+from dataclasses import astuple
+from statistics import geometric_mean
+
+from tests.support.virtual.engine import Hardware
+from tests.support.virtual.site import Figures, Site
+from tests.support.virtual.traffic import SCENARIOS
+
+SECONDS = 600
+
+
+class LongestPrefix:
+    """What public cache-aware routers do: follow a match of over half the prompt, or else the least load."""
+
+    def classify(self, flight, trail, now):
+        flight.known = trail[-1].end if trail else 0
+        return trail[-1] if 2 * flight.known > flight.size else None
+
+    def choose(self, flight, match, pool):
+        least = pool.least_loaded()
+        holders = [pool.by_cache[cache] for cache in match.copies] if match else [least]
+        best = min(holders, key=lambda target: target.running)
+        return best if best.running < least.running + 32 else least
+
+    def count(self, flight, match, target):
+        pass
+
+
+def measure(name, callers, options):
+    speed, size = options.speed, options.cache_tokens
+    hardware = [Hardware(size, 10_000 * speed, token_seconds=0.02 / speed)] * options.engines
+    runs = []
+    for seed in range(options.seeds):
+        policy = "hash" if name == "longest prefix" else name
+        site = Site(hardware, policy, options.gateways, options.reports, not options.unstreamed, seed)
+        if name == "longest prefix":
+            for gateway in site.gateways:
+                gateway.router.rules = LongestPrefix()
+        runs.append(astuple(Figures.of(site.offer(callers, SECONDS, options.load).run())))
+    return Figures(*map(geometric_mean, zip(*runs, strict=True)))
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--engines", type=int, default=8)
+    parser.add_argument("--gateways", type=int, default=1)
+    parser.add_argument("--seeds", type=int, default=2)
+    parser.add_argument("--load", type=float, default=1, help="multiplies the rate of callers")
+    parser.add_argument("--speed", type=float, default=1, help="multiplies the speed of engines")
+    parser.add_argument("--cache-tokens", type=int, default=Hardware.cache_tokens)
+    parser.add_argument("--reports", choices=("metrics", "usage", "nothing"), default="metrics")
+    parser.add_argument("--unstreamed", action="store_true")
+    options = parser.parse_args()
+
+    ratios = []
+    print(f"{'':32}hit rate  first token     p99  end to end")
+    for scenario, callers in SCENARIOS.items():
+        rows = {name: measure(name, callers, options) for name in ("hash", "longest prefix", "warm")}
+        for name, row in rows.items():
+            seconds = f"{row.first_token:11.2f} s{row.p99:6.1f} s{row.end_to_end:10.1f} s"
+            print(f"{scenario:16}{name:16}{row.hit_rate:8.3f}{seconds}", flush=True)
+        ratios.append(rows.pop("warm").first_token / min(row.first_token for row in rows.values()))
+    print(f"warm ÷ the better of the others, geometric mean: {geometric_mean(ratios):.2f}")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,1 @@
+"""The real router in virtual time, in front of modelled engines and synthetic traffic."""
