@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import json
+import logging
 import multiprocessing
 import os
 import resource
@@ -63,6 +64,7 @@ def instant_backends(count, **options):
     backends = [Instant(port, **options) for port in distinct_ports(count)]
 
     async def serve():
+        logging.disable()  # peers probe with HTTP/2, which aiohttp logs as an error
         for backend in backends:
             await backend.start()
         await asyncio.Event().wait()
