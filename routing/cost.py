@@ -15,18 +15,19 @@ from routing.model.target import Target
 from routing.model.traffic import Traffic
 from routing.waiting import Plan
 
-WORK = 1.4  # a second of prefill is also a second that the engine gives to nobody else
-WORK_WHEN_BUSY = 4.8  # and the busier the fleet, the more that is missed
+WORK = 2.3  # a second of prefill is also a second that the engine gives to nobody else
+WORK_WHEN_BUSY = 3.0  # and the busier the fleet, the more that is missed
 CALLERS = 0.34
 RETURNS = 0.8
 ESCAPE = 4.0  # a blocked request moves when its wait is this many times its whole prefill
 BEHIND = 0.8
-EVICTION = 8.4  # the highest price of a byte of cache, in prefills of a byte
-KNEE, STEEPNESS = 1.1, 3.2  # the pressure at which it is half that, and how fast it rises
-ONE_OFF = 0.23  # the share of that price paid by text that will not stay
+STALL = 0.1  # a prefill stalls the replies under way, and unstreamed callers see only their end
+EVICTION = 13.0  # the highest price of a byte of cache, in prefills of a byte
+KNEE, STEEPNESS = 1.2, 3.5  # the pressure at which it is half that, and how fast it rises
+ONE_OFF = 0.3  # the share of that price paid by text that will not stay
 GROWTH = 0.6  # the room that a conversation will go on to take, in mean prefills
-LATER_WAIT = 1.1
-LATER_MISS = 1.1
+LATER_WAIT = 1.3
+LATER_MISS = 1.7
 LIFE_GAPS = 4.0  # a cache that keeps text for this many of its gaps seldom loses it
 BATCH = 0.1  # steps for each running request
 CONTEXT = 0.017  # and prefills of their text
@@ -64,10 +65,11 @@ class _Costs:
         now: float,
     ) -> None:
         self._size, self._demand, self._plan, self._traffic = flight.size, demand, plan, traffic
-        self._speed, self._now = traffic.speed, now
+        self._priority, self._speed, self._now = flight.priority, traffic.speed, now
         self._span = max(traffic.seconds, YOUNG_STEPS * traffic.speed.step)
         busy = min(traffic.busy, 0.8)
         self._work = WORK + WORK_WHEN_BUSY * busy * busy / (1 - busy)
+        self._stall = 0 if flight.streamed else STALL
         self._crowd = crowd(sum([target.running for target in targets]), len(targets))
         # A cache of unknown size is taken to be like the others. With none known, they still fill evenly.
         caches = [target.cache for target in targets]
@@ -98,7 +100,11 @@ class _Costs:
         # Each waits out half of it, unless computing its own prompt elsewhere is quicker.
         escape = ESCAPE * self._speed.per_byte * (target.context + self._size) / (target.running + 1)
         each = prefill * escape / (prefill + 2 * escape)
-        return prefill * (rate * each + BEHIND * self._plan.behind.get(target, 0))
+        return prefill * (
+            rate * each
+            + self._stall * target.running
+            + BEHIND * self._plan.behind.get((target, self._priority), 0)
+        )
 
     def _eviction(self, cache: Cache, missing: float) -> float:
         """The prefill that others repeat because this prompt takes their room."""

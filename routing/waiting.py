@@ -30,7 +30,7 @@ class Plan(Struct):
     """The held requests that each target is to get, as one of them sees them."""
 
     ahead: dict[Target, float] = {}  # the seconds of those that go before it
-    behind: dict[Target, int] = {}  # the number of those that go after
+    behind: dict[tuple[Target, int], int] = {}  # the number of those that go after, by priority
 
     def put_ahead(self, flight: Flight) -> None:
         if flight.on:
@@ -38,7 +38,8 @@ class Plan(Struct):
 
     def put_behind(self, flight: Flight, count: int = 1) -> None:
         if flight.on:
-            self.behind[flight.on] = self.behind.get(flight.on, 0) + count
+            line = flight.on, flight.priority
+            self.behind[line] = self.behind.get(line, 0) + count
 
 
 def _order(flight: Flight) -> tuple[int, float, int]:
@@ -87,16 +88,17 @@ class Waiting:
             return not ahead or ahead + seconds <= allowed
         return prefills.seconds - prefills.first()[0] + ahead + seconds <= allowed
 
-    def is_reserved(self, target: Target, flight: Flight, pool: Pool, now: float) -> bool:
-        """Whether it is the last clear target of three or more, and so kept for a higher priority."""
-        since = now - RESERVE * flight.seconds
-        return (
-            target.serial
-            and len(pool.targets) > 2
-            and any(each > flight.priority and at > since for each, at in self.priorities.items())
-            and not target.prefills.pending
-            and all(other.prefills.pending for other in pool.targets if other is not target)
-        )
+    def gives_way(self, flight: Flight, target: Target, pool: Pool, now: float) -> bool:
+        """While a higher priority is active, a lower one queues at no engine, and leaves one clear."""
+        since = now - RESERVE * max(flight.seconds, self._speed.step)
+        if not (
+            target.serial and any(p > flight.priority and at > since for p, at in self.priorities.items())
+        ):
+            return False
+        if target.prefills.pending:
+            return target.sent_at < now  # those released together still make one batch
+        others = [other for other in pool.targets if other is not target]
+        return len(others) > 1 and all(other.prefills.pending for other in others)
 
     def pause(self, now: float) -> float:
         """The seconds until they are worth another look, if no request starts to answer before then."""

@@ -65,9 +65,8 @@ class Yielding:
         if computing:
             flight.seconds += speed.step  # so that the line for a cheap prefix stays short
             return target, False
-        return target, waiting.may_go(flight, plan, now) and not waiting.is_reserved(
-            target, flight, pool, now
-        )
+        ready = waiting.may_go(flight, plan, now) and not waiting.gives_way(flight, target, pool, now)
+        return target, ready
 
     def _untimed(self, ruled: Target, pool: Pool, plan: Plan, now: float) -> bool:
         """Until a reply has been timed, costs are guesses, and only a plain overload is reason to yield."""

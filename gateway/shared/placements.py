@@ -16,7 +16,9 @@ from routing.news import Alive, News, Sent
 from routing.peers import Peers
 from routing.router import Router
 
-PAUSE_SECONDS = 0.001  # between two writes or two reads, so that a busy gateway batches them
+# News goes at once, unless there is so much that it is cheaper in batches.
+BATCH_SECONDS = 0.008
+BUSY_RUNNING, BUSY_INTERVAL = 4, 0.002
 HEARTBEAT_SECONDS = 1.0
 TAKE_OVER_SECONDS = 3.0  # the longest that a start waits; what is left is read while it serves
 MOST_UNSENT = 10_000  # events; past this, an outage of Redis loses the oldest
@@ -44,7 +46,7 @@ class SharedPlacements:
         self, link: Link, router: Router, flights: Collection[Flight], on_news: Callable[[], None]
     ) -> None:
         self._link, self._key, self._flights, self._on_news = link, link.key("placements"), flights, on_news
-        self._peers = Peers(router)
+        self._fleet, self._peers = router.fleet, Peers(router)
         self._news: deque[News] = deque(maxlen=MOST_UNSENT)
         router.news = self._news
         self.wake = asyncio.Event()  # set it when there is news
@@ -60,17 +62,25 @@ class SharedPlacements:
     async def start(self) -> None:
         """Take over what the stream remembers."""
         while not self._caught_up and time.monotonic() - self._began < TAKE_OVER_SECONDS:
-            if not await self._link.attempt(self._read):
+            if not await self._link.attempt(self._read_soon):
                 break
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as tasks:
-            tasks.create_task(self._link.repeat(self._write_soon, PAUSE_SECONDS))
-            tasks.create_task(self._link.repeat(self._read, PAUSE_SECONDS))
+            tasks.create_task(self._link.repeat(self._write_soon, 0))
+            tasks.create_task(self._link.repeat(self._read_soon, 0))
 
     async def close(self) -> None:
         while (self._news or self._batch.events) and await self._link.attempt(self._write):
             pass
+
+    async def _pace(self) -> None:
+        if self._fleet.running > BUSY_RUNNING and self._fleet.traffic.interval < BUSY_INTERVAL:
+            await asyncio.sleep(BATCH_SECONDS)
+
+    async def _read_soon(self) -> None:
+        await self._read()
+        await self._pace()
 
     async def _write_soon(self) -> None:
         if not (self._news or self._batch.events):
@@ -86,6 +96,7 @@ class SharedPlacements:
             self._beat_at = now
             self._news.append(Alive(now, [flight.number for flight in self._flights]))
         await self._write()
+        await self._pace()
 
     async def _write(self) -> None:
         """A batch that may have been lost is sent again under its number, by which readers know it."""

@@ -49,8 +49,10 @@ def learn(flight: Flight, target: Target, counts: Counts | None, speed: Speed, n
         return
     own = floor + speed.prefill(cached, size) * target.slowness
     target.quickest = min(target.quickest * 1.01, seconds)
-    if ahead < ALONE * own or target.queueing < ALONE:
-        target.timed(speed.learn(cached, size, output, seconds, target.slowness))
+    queued = target.serial and not output  # the time of a whole reply says too little of its wait
+    if queued or ahead < ALONE * own or target.queueing < ALONE:
+        waited_for = flight.ahead if queued else 0
+        target.timed(speed.learn(cached, size, waited_for, output, seconds, target.slowness))
     if speed.samples and ahead > max(own / 2, 2 * floor, NOISE_SECONDS):
         # Going by its quickest reply too, an engine that always takes the same time never seems to queue.
         target.waited((seconds - max(own, target.quickest)) / ahead)

@@ -22,10 +22,13 @@ class Speed:
     def prefill(self, start: float, end: float) -> float:
         return (end - start) * (self.per_byte + self.per_depth * (start + end) / 2)
 
-    def learn(self, start: float, end: float, output: int, seconds: float, slowness: float) -> float:
-        """Fit one reply that waited for no other prefill. Returns the log of its ratio to the forecast."""
+    def learn(
+        self, start: float, end: float, ahead: float, output: int, seconds: float, slowness: float
+    ) -> float:
+        """Fit one reply, with `ahead` bytes' worth before it. Returns log(seconds ÷ forecast)."""
         flat = (end - start) * self.per_byte
-        parts = self.step, flat, self.prefill(start, end) - flat, self.per_token * output
+        deep = self.prefill(start, end) - flat
+        parts = self.step, flat + ahead * self.per_byte, deep, self.per_token * output
         forecast = sum(parts)
         error = log(max(seconds, 1e-5) / (forecast * slowness))
         self.samples += 1

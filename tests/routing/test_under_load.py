@@ -59,8 +59,7 @@ def test_a_backend_that_computes_prompts_side_by_side_is_never_held_back():
 def test_a_canary_gets_about_its_weight_of_new_work():
     site = Site(FOUR)
     site.fleet.update("b0", True, 0.1)
-    jobs = site.offer({batch: 0.15, chat: 0.1}, 900).run()
-    targets = Counter(job.flight.target for job in jobs if not job.flight.next_turn)
+    targets = Counter(job.flight.target for job in site.offer({batch: 0.3}, 900).run())
     assert 0.01 < targets["b0"] / targets.total() < 0.08
 
 
