@@ -16,6 +16,7 @@ from xxhash import xxh3_64_digest, xxh3_64_intdigest
 
 BLOCK_BYTES = 512
 WORD = 8
+FEW_BLOCKS = 6  # up to here a plain loop is quicker
 KEY_BYTES = 1024
 HEAD_BYTES = 100
 TAIL_BYTES = 256
@@ -64,7 +65,7 @@ class Fingerprint(Struct, gc=False):
 def piece(kind: Part, text: bytes) -> Piece:
     """Hash one part of a canonical prompt."""
     size = len(text)
-    blocks = _word(text) if size <= BLOCK_BYTES else _words(text)
+    blocks = _few_words(text) if size <= FEW_BLOCKS * BLOCK_BYTES else _words(text)
     if kind is not Part.SYSTEM:
         return Piece(kind, xxh3_64_intdigest(blocks), size, blocks)
     head = xxh3_64_intdigest(text[:HEAD_BYTES])
@@ -98,8 +99,12 @@ def size_of(words: bytes) -> int:
     return sum(words[6::WORD]) + 256 * sum(words[7::WORD])
 
 
-def _word(block: bytes) -> bytes:
-    return xxh3_64_digest(block)[:6] + len(block).to_bytes(2, "little")
+def _few_words(text: bytes) -> bytes:
+    words = b""
+    while len(text) > BLOCK_BYTES:
+        words += xxh3_64_digest(text[:BLOCK_BYTES])[:6] + _FULL
+        text = text[BLOCK_BYTES:]
+    return words + xxh3_64_digest(text)[:6] + len(text).to_bytes(2, "little")
 
 
 def _words(text: bytes) -> bytes:
@@ -107,7 +112,7 @@ def _words(text: bytes) -> bytes:
     whole = memoryview(text)[: len(text) - rest]
     words = bytearray().join(starmap(xxh3_64_digest, _BLOCK.iter_unpack(whole)))
     words[6::WORD], words[7::WORD] = _FULL[:1] * count, _FULL[1:] * count
-    return bytes(words + _word(text[-rest:]) if rest else words)
+    return bytes(words + _few_words(text[-rest:]) if rest else words)
 
 
 def _seed(model: str, tenant: str, salt: str) -> int:

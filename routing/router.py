@@ -10,7 +10,7 @@ from routing.model.fleet import Fleet
 from routing.model.lessons import Counts
 from routing.model.target import Target
 from routing.news import Ended, Figures, News, Restarted, Sent, Started
-from routing.rules import HOME, Rules
+from routing.rules import FORK, HOME, Rules
 from routing.ticket import Reason
 from routing.waiting import LOOK_AHEAD, Plan, Waiting
 from routing.yielding import Yielding
@@ -112,6 +112,13 @@ class Router:
             target, flight.reason = pool.next_in_turn(), Reason.ROUND_ROBIN
         elif not flight.size:
             target, flight.reason = pool.least_loaded(), Reason.LEAST_LOADED
+        elif (
+            fork
+            and fleet.traffic.slight
+            and not flight.next_turn
+            and (target := self._yielding.shortcut(flight, fork, pool))
+        ):
+            flight.reason = FORK
         else:
             target = rules.choose(flight, fork, pool)
         slight = target is not None and not flight.held and fleet.is_slight(flight, trail, target)

@@ -9,6 +9,7 @@ from routing.flight import Flight
 from routing.model.fleet import Fleet, crowd
 from routing.model.index import Node
 from routing.model.target import Target
+from routing.model.traffic import SLIGHT_BYTES
 from routing.pool import Pool
 from routing.ticket import Reason
 from routing.waiting import Plan, Waiting, allowance
@@ -23,11 +24,21 @@ class Yielding:
     def __init__(self, fleet: Fleet, waiting: Waiting) -> None:
         self._fleet, self._waiting, self._speed = fleet, waiting, fleet.traffic.speed
 
+    def shortcut(self, flight: Flight, fork: Node, pool: Pool) -> Target | None:
+        """For a slight request on a busy fleet: any target that has its prompt and no more than its share."""
+        running = self._running(pool)
+        if running > IDLE_REQUESTS and flight.size - fork.end < 2 * SLIGHT_BYTES and not pool.weighted:
+            share = running / len(pool.targets) + 2
+            for cache, copy in fork.copies.items():
+                if (target := pool.by_cache.get(cache)) and target.running < share and copy.slot.kept:
+                    return target
+        return None
+
     def in_doubt(self, flight: Flight, ruled: Target, pool: Pool, now: float) -> bool:
         """Whether the rules' choice has to be weighed against the others. On an idle fleet it never is."""
         if flight.held or (ruled.running and now - ruled.sent_at > SETTLING_SECONDS):
             return True
-        if sum([target.running for target in pool.targets]) > IDLE_REQUESTS:
+        if self._running(pool) > IDLE_REQUESTS:
             return True
         allowed = allowance(self._speed)
         return any(target.prefills.seconds > allowed for target in pool.targets)
@@ -68,11 +79,16 @@ class Yielding:
         ready = waiting.may_go(flight, plan, now) and not waiting.gives_way(flight, target, pool, now)
         return target, ready
 
+    def _running(self, pool: Pool) -> int:
+        if len(pool.targets) == len(self._fleet.targets):
+            return self._fleet.running
+        return sum([target.running for target in pool.targets])
+
     def _untimed(self, ruled: Target, pool: Pool, plan: Plan, now: float) -> bool:
         """Until a reply has been timed, costs are guesses, and only a plain overload is reason to yield."""
         return not (
             self._speed.samples
-            or ruled.running > crowd(self._fleet.running, len(pool.targets))
+            or ruled.running > crowd(self._running(pool), len(pool.targets))
             or ruled.prefills.backlog(now) + plan.ahead.get(ruled, 0) > UNTIMED_BACKLOG_SECONDS
         )
 

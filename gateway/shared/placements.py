@@ -1,7 +1,6 @@
 """Shares the router's news with the other gateways, through one capped stream. No request waits for it."""
 
 import asyncio
-import contextlib
 import time
 from collections import deque
 from collections.abc import Callable, Collection
@@ -17,7 +16,7 @@ from routing.peers import Peers
 from routing.router import Router
 
 # News goes at once, unless there is so much that it is cheaper in batches.
-BATCH_SECONDS = 0.008
+BATCH_SECONDS = 0.025
 BUSY_RUNNING, BUSY_INTERVAL = 4, 0.002
 HEARTBEAT_SECONDS = 1.0
 TAKE_OVER_SECONDS = 3.0  # the longest that a start waits; what is left is read while it serves
@@ -32,7 +31,6 @@ EVENT_BYTES = 64  # apart from a path
 
 
 class _Batch(Struct, array_like=True):
-    sender: str
     number: int
     at: float  # on the sender's clock
     events: list[News]
@@ -50,7 +48,7 @@ class SharedPlacements:
         self._news: deque[News] = deque(maxlen=MOST_UNSENT)
         router.news = self._news
         self.wake = asyncio.Event()  # set it when there is news
-        self._batch = _Batch(link.run, 0, 0, [])
+        self._batch = _Batch(0, 0, [])
         self._beat_at = 0.0
         self._began = time.monotonic()
         self._last = b"0"
@@ -109,7 +107,7 @@ class SharedPlacements:
         if batch.events:
             batch.at = time.monotonic()
             pipeline = self._link.client.pipeline(transaction=False)
-            pipeline.xadd(self._key, {b"": msgspec.msgpack.encode(batch)}, maxlen=STREAM_ENTRIES)
+            pipeline.xadd(self._key, {self._link.run: msgspec.msgpack.encode(batch)}, maxlen=STREAM_ENTRIES)
             pipeline.expire(self._key, STREAM_SECONDS)
             await pipeline.execute()
             batch.events = []
@@ -124,21 +122,26 @@ class SharedPlacements:
         self._caught_up = len(entries) < READ_ENTRIES
         offset, oldest = time.monotonic() - seconds - microseconds / 1e6, None
         for self._last, fields in entries:
-            payload = fields.get(b"", b"")
-            with contextlib.suppress(msgspec.DecodeError):  # from another version
-                self._apply(_decode(payload), int(self._last.partition(b"-")[0]) / 1000 + offset)
-            oldest = self._mark(len(payload)) or oldest
+            written_at = int(self._last.partition(b"-")[0]) / 1000 + offset
+            for sender, payload in fields.items():
+                if sender.decode() != self._link.run:
+                    self._apply(sender.decode(), payload, written_at)
+                oldest = self._mark(len(payload)) or oldest
         if self._caught_up:
             self._peers.expire(time.monotonic())
         self._on_news()
         if oldest:
             await self._link.client.xtrim(self._key, minid=oldest)
 
-    def _apply(self, batch: _Batch, written_at: float) -> None:
-        if batch.sender != self._link.run and self._heard.pop(batch.sender, None) != batch.number:
+    def _apply(self, sender: str, payload: bytes, written_at: float) -> None:
+        try:
+            batch = _decode(payload)
+        except msgspec.DecodeError:
+            return  # from another version
+        if self._heard.pop(sender, None) != batch.number:
             offset = min(written_at, time.monotonic()) - batch.at
-            self._peers.hear(batch.sender, batch.events, offset, past=written_at < self._began)
-        self._heard[batch.sender] = batch.number
+            self._peers.hear(sender, batch.events, offset, past=written_at < self._began)
+        self._heard[sender] = batch.number
         if len(self._heard) > READ_ENTRIES:
             del self._heard[next(iter(self._heard))]
 

@@ -17,7 +17,7 @@ LEAST_CAPACITY = 2**15
 NEAR_THE_END = 0.85
 CREEP = 1.002  # back toward the engine's own figure, with each hit
 CORRECTION = 1.03  # of the capacity, by one reply that contradicts it
-REPORTED_RANGE = 0.25, 1.5  # how far replies may move it from the engine's own figure
+REPORTED_RANGE = 0.25, 32  # how far replies may move it from the engine's figure, which omits offloading
 LARGEST_BLOCK_TOKENS = 4096
 MEMORY_TOKENS = 1_000_000  # that bytes per token are averaged over
 RETURN_GAPS = 1.15  # unused text loses its promise over this many of the fleet's return gaps
@@ -109,8 +109,7 @@ class Cache:
         self._added += added
         if self._added * SLOTS > 2 * self.capacity:
             self.slot_ends = -inf
-        slots = self._slots
-        while self.held > self.capacity and len(slots) > 1:
+        while self.held > self.capacity and len(slots := self._slots) > 1:
             oldest, excess = slots[0], self.held - self.capacity
             if oldest.size > excess:
                 oldest.kept = 1 - excess / oldest.size

@@ -8,7 +8,7 @@ from routing.model.speed import Speed
 from routing.model.target import Target
 
 DOUBT_BYTES = 2048  # a chat template, and a block of ours that only partly matched
-DOUBT_SHARE = 0.15  # text is uneven in tokens to the byte
+DOUBT_SHARE = 0.2  # text is uneven in tokens to the byte
 ALONE = 0.2  # a request with less than this share of its own time ahead of it waited for nothing
 NOISE_SECONDS = 0.01  # a wait this short may be the gateway's own
 
