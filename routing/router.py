@@ -7,9 +7,11 @@ from typing import Literal
 from routing.fingerprint import Fingerprint
 from routing.flight import Flight
 from routing.model.fleet import Fleet
+from routing.model.index import Node
 from routing.model.lessons import Counts
 from routing.model.target import Target
 from routing.news import Ended, Figures, News, Restarted, Sent, Started
+from routing.pool import Pool
 from routing.rules import FORK, HOME, Rules
 from routing.ticket import Reason
 from routing.waiting import LOOK_AHEAD, Plan, Waiting
@@ -107,24 +109,10 @@ class Router:
         pool = fleet.pool(flight.pool)
         trail, flight.matched = fleet.index.match(flight.path)
         fork = rules.classify(flight, trail, now)
-        target: Target | None
-        if self._policy == "round-robin":
-            target, flight.reason = pool.next_in_turn(), Reason.ROUND_ROBIN
-        elif not flight.size:
-            target, flight.reason = pool.least_loaded(), Reason.LEAST_LOADED
-        elif (
-            fork
-            and fleet.traffic.slight
-            and not flight.next_turn
-            and (target := self._yielding.shortcut(flight, fork, pool))
-        ):
-            flight.reason = FORK
-        else:
-            target = rules.choose(flight, fork, pool)
+        target = self._by_policy(flight, fork, pool)
         slight = target is not None and not flight.held and fleet.is_slight(flight, trail, target)
-        if not target or (
-            self._yields and flight.size and not slight and self._yielding.in_doubt(flight, target, pool, now)
-        ):
+        settled = slight or not (self._yields and flight.size)
+        if not target or (not settled and self._yielding.in_doubt(flight, target, pool, now)):
             target, ready = self._yielding.weigh(flight, trail, target, pool, plan, now)
             if not (ready or forced):
                 return False
@@ -133,3 +121,15 @@ class Router:
         if self.news is not None:
             self.news.append(Sent.of(flight))
         return True
+
+    def _by_policy(self, flight: Flight, fork: Node | None, pool: Pool) -> Target | None:
+        if self._policy == "round-robin":
+            flight.reason = Reason.ROUND_ROBIN
+            return pool.next_in_turn()
+        if not flight.size:
+            flight.reason = Reason.LEAST_LOADED
+            return pool.least_loaded()
+        if fork and (target := self._yielding.shortcut(flight, fork, pool)):
+            flight.reason = FORK
+            return target
+        return self.rules.choose(flight, fork, pool)

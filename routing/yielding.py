@@ -9,7 +9,6 @@ from routing.flight import Flight
 from routing.model.fleet import Fleet, crowd
 from routing.model.index import Node
 from routing.model.target import Target
-from routing.model.traffic import SLIGHT_BYTES
 from routing.pool import Pool
 from routing.ticket import Reason
 from routing.waiting import Plan, Waiting, allowance
@@ -25,9 +24,11 @@ class Yielding:
         self._fleet, self._waiting, self._speed = fleet, waiting, fleet.traffic.speed
 
     def shortcut(self, flight: Flight, fork: Node, pool: Pool) -> Target | None:
-        """For a slight request on a busy fleet: any target that has its prompt and no more than its share."""
-        running = self._running(pool)
-        if running > IDLE_REQUESTS and flight.size - fork.end < 2 * SLIGHT_BYTES and not pool.weighted:
+        """For a slight fork on a busy fleet: any target that has its prompt and no more than its share."""
+        running, traffic = self._running(pool), self._fleet.traffic
+        if not traffic.slight or flight.next_turn or pool.weighted:
+            return None
+        if running > IDLE_REQUESTS and flight.size - fork.end < traffic.slight_bytes:
             share = running / len(pool.targets) + 2
             for cache, copy in fork.copies.items():
                 if (target := pool.by_cache.get(cache)) and target.running < share and copy.slot.kept:

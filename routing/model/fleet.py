@@ -5,7 +5,7 @@ from routing.model.index import Node, PrefixIndex
 from routing.model.lessons import NOISE_SECONDS, Counts, learn
 from routing.model.placements import Placements
 from routing.model.target import Target
-from routing.model.traffic import SLIGHT_BYTES, Traffic
+from routing.model.traffic import Traffic
 from routing.pool import Pool
 
 MOST_POOLS = 1024
@@ -66,7 +66,7 @@ class Fleet:
         known = flight.known if trail and target.cache in trail[-1].copies else 0
         return (
             self.traffic.slight
-            and flight.size - known < 2 * SLIGHT_BYTES
+            and flight.size - known < self.traffic.slight_bytes
             and target.prefills.seconds < NOISE_SECONDS
             and (target.running <= CROWD or target.running <= crowd(self.running, len(self.targets) or 1))
         )
@@ -120,6 +120,7 @@ class Fleet:
             self._placements.withdraw(flight, cache)
 
     def _study(self, flight: Flight, trail: list[Node], target: Target, now: float) -> None:
+        self.traffic.review()
         speed = self.traffic.speed
         flight.studied, target.due_until = True, now
         flight.ahead = target.prefills.backlog(now) / (speed.per_byte * target.slowness)

@@ -12,7 +12,7 @@ from routing.model.target import Target
 MEMORY = 80.0  # requests to each target that "recent" spans
 REFRESH = 4  # requests to each target between two refreshes
 GAP_MEMORY = 200  # returns
-SLIGHT_BYTES = 1024
+SLIGHT_BYTES, SLIGHT_SECONDS = 2048, 0.002  # a prefill within either is not worth planning
 
 
 class Traffic:
@@ -24,8 +24,9 @@ class Traffic:
         self.busy = 0.0  # the share of their time that targets prefill
         self.long_prefill = 1.0  # the mean length of the prefill that an arrival finds under way
         self.return_gap = 10.0  # mean seconds until text that returns does
-        self.fresh = 4.0 * SLIGHT_BYTES  # mean bytes of a prompt that are not cached
+        self.fresh = 2.0 * SLIGHT_BYTES  # mean bytes of a prompt that are not cached
         self.slight = False  # so little is computed that there is nothing to plan
+        self.slight_bytes: float = SLIGHT_BYTES
         self.refresh_in = 0  # requests
         self._requests, self._batch, self._refreshed_at = 0.0, 1, 0.0
         self._returns = 0
@@ -37,7 +38,6 @@ class Traffic:
             self.seconds += max(0, now - self._refreshed_at)
         self._requests += self._batch
         self._refreshed_at, self.interval = now, self.seconds / self._requests
-        self.slight = self.fresh < SLIGHT_BYTES
         if work := sum([target.work for target in targets]):
             self.busy = work / self.seconds / len(targets)
             self.long_prefill = max(self.speed.step, 2 * sum([target.blocking for target in targets]) / work)
@@ -51,6 +51,11 @@ class Traffic:
         self.refresh_in = self._batch = min(
             int(self._requests) + 1, REFRESH * len(targets) * (8 if self.slight else 1)
         )
+
+    def review(self) -> None:
+        """Decide anew whether the traffic is slight."""
+        self.slight_bytes = max(SLIGHT_BYTES, SLIGHT_SECONDS / self.speed.per_byte)
+        self.slight = 2 * self.fresh < self.slight_bytes
 
     def habit(self, trail: list[Node], next_turn: bool) -> Habit:
         """The kind of text that a prompt adds to its trail."""
