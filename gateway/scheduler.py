@@ -18,10 +18,6 @@ from routing.ticket import Ticket
 
 class TargetView(Struct):
     in_flight: int  # across gateways
-    cache_tokens: int | None
-    block_tokens: int | None
-    bytes_per_token: float
-    prefill_tokens_per_second: float | None
 
 
 class Scheduler:
@@ -88,23 +84,14 @@ class Scheduler:
         flight = cast(Flight, ticket)
         if self._timer and not flight.first_token_at:
             self._look_soon()
-        self.router.finish(flight, usage, served, monotonic())
+        self.router.finish(flight, usage, served, monotonic(), called_tool)
         if self._shared:
             self._flights.discard(flight)
             self._shared.wake.set()
 
     def describe(self, target: str) -> TargetView:
         known = self.router.fleet.targets.get(target)
-        if known is None:
-            return TargetView(0, None, None, 4.0, None)
-        cache, speed = known.cache, self.router.fleet.traffic.speed
-        return TargetView(
-            known.running,
-            round(cache.capacity / cache.bytes_per_token) if cache.sized else None,
-            cache.block_tokens or None,
-            cache.bytes_per_token,
-            1 / (speed.per_byte * known.slowness * cache.bytes_per_token) if speed.samples else None,
-        )
+        return TargetView(known.running if known else 0)
 
     async def start(self) -> None:
         if self._shared:

@@ -58,6 +58,7 @@ class Ended(Event, tag=2):
     number: int
     served: bool
     counts: Figures | None
+    called_tool: bool
 
 
 class Restarted(Event, tag=3):

@@ -33,7 +33,7 @@ class Peers:
                 case Started() if flight := peer.flights.get(event.number):
                     router.first_token(flight, now)
                 case Ended() if flight := peer.flights.pop(event.number, None):
-                    router.finish(flight, event.counts, event.served, now)
+                    router.finish(flight, event.counts, event.served, now, event.called_tool)
                 case Restarted() if past:  # a running gateway sees a restart for itself
                     router.fleet.restarted(event.target)
                 case Alive():

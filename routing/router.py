@@ -80,14 +80,17 @@ class Router:
             if self.news is not None and flight.pool:
                 self.news.append(Started(now, flight.number))
 
-    def finish(self, flight: Flight, counts: Counts | None, served: bool, now: float) -> None:
+    def finish(
+        self, flight: Flight, counts: Counts | None, served: bool, now: float, called_tool: bool = False
+    ) -> None:
         target, flight.on = flight.on, None
         if flight.held:
             self.waiting.remove(flight)
         elif target:
-            self.fleet.finish(flight, target, counts, served, now)
+            self.fleet.finish(flight, target, counts, called_tool, served, now)
             if self.news is not None and flight.pool:
-                self.news.append(Ended(now, flight.number, served, Figures.of(counts) if counts else None))
+                figures = Figures.of(counts) if counts else None
+                self.news.append(Ended(now, flight.number, served, figures, called_tool))
 
     def restarted(self, name: str, now: float) -> None:
         self.fleet.restarted(name)

@@ -9,6 +9,7 @@ from routing.model.traffic import Traffic
 from routing.pool import Pool
 
 MOST_POOLS = 1024
+MOST_TARGETS = 4096  # past this, those that only other gateways have named make room
 FRESH_MEMORY = 64  # requests
 STUDIED_ONE_IN = 31  # of slight requests. A prime, so that it keeps step with no rotation
 LOOSE = 0.08  # what a request that could go anywhere counts as among a target's callers
@@ -32,6 +33,10 @@ class Fleet:
 
     def target(self, name: str) -> Target:
         if name not in self.targets:
+            if len(self.targets) >= MOST_TARGETS:
+                self.targets = {
+                    each.name: each for each in self.targets.values() if each.cache.up or each.running
+                }
             self.targets[name] = Target(name)
         return self.targets[name]
 
@@ -102,7 +107,15 @@ class Fleet:
         else:
             target.prefills.discard(flight.number, now)
 
-    def finish(self, flight: Flight, target: Target, counts: Counts | None, served: bool, now: float) -> None:
+    def finish(
+        self,
+        flight: Flight,
+        target: Target,
+        counts: Counts | None,
+        called_tool: bool,
+        served: bool,
+        now: float,
+    ) -> None:
         self.running -= 1
         target.running -= 1
         target.context -= flight.size
@@ -115,7 +128,7 @@ class Fleet:
                 self._placements.unpin(flight, cache)
                 if served:
                     learn(flight, target, counts, self.traffic.speed, now)
-                    target.pause(flight.awaited, now)
+                    target.pause(flight.awaited, called_tool, now)
         if not served:
             self._placements.withdraw(flight, cache)
 

@@ -39,6 +39,7 @@ class Awaited(Struct, eq=False, gc=False):
     habit: Habit
     odds: float  # 0 once it has been
     paused_at: float = 0  # when its reply ended
+    called_tool: bool = False
 
 
 class Pauses:

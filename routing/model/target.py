@@ -47,10 +47,11 @@ class Target:
         self.blocking *= share
         self.slowness **= share**0.1  # or one that was slow once would never be tried again
 
-    def pause(self, awaited: Awaited | None, now: float) -> None:
+    def pause(self, awaited: Awaited | None, called_tool: bool, now: float) -> None:
         """A reply has ended."""
         if awaited and awaited.odds > LIKELY:
             awaited.paused_at = self.due_until = now
+            awaited.called_tool = called_tool
             self.paused.append(awaited)
 
     def timed(self, error: float) -> None:

@@ -18,7 +18,7 @@ SLIGHT_BYTES, SLIGHT_SECONDS = 2048, 0.002  # a prefill within either is not wor
 class Traffic:
     def __init__(self) -> None:
         self.speed = Speed()
-        self.pauses = Pauses()
+        self._pauses = {called_tool: Pauses() for called_tool in (False, True)}
         self.seconds = 1e-3  # the time that the targets' recent sums cover
         self.interval = 1.0  # mean seconds between requests
         self.busy = 0.0  # the share of their time that targets prefill
@@ -42,7 +42,8 @@ class Traffic:
             self.busy = work / self.seconds / len(targets)
             self.long_prefill = max(self.speed.step, 2 * sum([target.blocking for target in targets]) / work)
         if not self.slight:
-            self.pauses.forecast(self.long_prefill)
+            for pauses in self._pauses.values():
+                pauses.forecast(self.long_prefill)
         share = exp(-self._batch / (MEMORY * len(targets)))
         self.seconds *= share
         self._requests *= share
@@ -71,7 +72,7 @@ class Traffic:
     def returned(self, awaited: Awaited, gap: float, now: float) -> None:
         awaited.habit.came_back(gap)
         if awaited.paused_at:
-            self.pauses.count(now - awaited.paused_at)
+            self._pauses[awaited.called_tool].count(now - awaited.paused_at)
         awaited.odds = 0
         self._returns = min(self._returns + 1, GAP_MEMORY)
         self.return_gap += (max(gap, 1e-3) - self.return_gap) / self._returns
@@ -79,10 +80,12 @@ class Traffic:
     def returns_due(self, target: Target, now: float) -> float:
         """How many of its paused conversations return a second, over the length of a long prefill."""
         if now >= target.due_until:
-            paused, rate = target.paused, self.pauses.rate
+            paused, pauses = target.paused, self._pauses
             for _ in range(len(paused)):
                 if (each := paused.popleft()).odds and now - each.paused_at < 4 * self.return_gap:
                     paused.append(each)
-            target.due = sum([each.odds * rate(now - each.paused_at) for each in paused])
+            target.due = sum(
+                [each.odds * pauses[each.called_tool].rate(now - each.paused_at) for each in paused]
+            )
             target.due_until = now + self.long_prefill / 8
         return target.due

@@ -26,13 +26,13 @@ class Bench:
         prompt = fingerprint(pieces, "m", cache_key=cache_key)
         return self.router.route(prompt, pool or self.pool, priority, True, self.now)
 
-    def answer(self, flight, seconds=0.01, cached=None):
+    def answer(self, flight, seconds=0.01, cached=None, called_tool=False):
         self.now += seconds
         self.router.first_token(flight, self.now)
         usage = Usage(
             flight.size // 4, 1, flight.known_here // 4 if cached is None else cached, reported=True
         )
-        self.router.finish(flight, usage, True, self.now)
+        self.router.finish(flight, usage, True, self.now, called_tool)
         return flight
 
     def ask(self, *pieces, **options):

@@ -98,3 +98,28 @@ def test_a_short_conversation_yields_to_a_long_prefill_and_a_long_one_does_not()
     short, long = (bench.route(*history, text("more", 100)) for history in histories)
     assert (short.target, short.reason) == ("b1", Reason.YIELD)
     assert (long.on.name, long.reason) == ("b0", Reason.FOLLOW)
+
+
+@pytest.mark.parametrize("agent_on", ["b0", "b1"])
+def test_a_long_prefill_avoids_the_backend_that_an_agent_is_about_to_return_to(agent_on):
+    bench = Bench(2)
+    bench.show_queueing()
+    histories = {name: [text(name, 100_000)] for name in bench.pool}
+
+    def turn(name):
+        histories[name].append(text(f"{name} {bench.now}", 4000))
+        flight = bench.route(*histories[name], pool=(name,))
+        bench.answer(flight, (flight.size - flight.known) / 40_000, called_tool=name == agent_on)
+
+    [reader_on] = set(bench.pool) - {agent_on}
+    for _ in range(8):
+        turn(reader_on)
+        for _ in range(5):
+            turn(agent_on)
+            bench.now += 2
+    turn(reader_on)
+    turn(agent_on)
+    bench.now += 1
+    for n in range(3):
+        bench.route(text(n, 10), pool=(reader_on,))  # so that the fleet is not idle
+    assert bench.route(text("long", 200_000)).on.name == reader_on
