@@ -4,8 +4,6 @@ import asyncio
 from time import monotonic
 from typing import cast
 
-from msgspec import Struct
-
 from backends.wire.usage import Usage
 from gateway.shared.link import Link
 from gateway.shared.placements import SharedPlacements
@@ -14,10 +12,6 @@ from routing.flight import Flight
 from routing.gauges import Gauges
 from routing.router import Policy, Router
 from routing.ticket import Ticket
-
-
-class TargetView(Struct):
-    in_flight: int  # across gateways
 
 
 class Scheduler:
@@ -48,14 +42,7 @@ class Scheduler:
     def observe(self, target: str, gauges: Gauges) -> None:
         self.router.fleet.target(target).cache.report(gauges.cache_tokens, gauges.block_tokens)
 
-    def route(
-        self,
-        prompt: Fingerprint,
-        pool: tuple[str, ...],
-        priority: int,
-        streamed: bool,
-        max_tokens: int | None,
-    ) -> Ticket:
+    def route(self, prompt: Fingerprint, pool: tuple[str, ...], priority: int, streamed: bool) -> Ticket:
         """The ticket counts as load until `finish`. If it is `held`, its target stands once `admitted`."""
         flight = self.router.route(prompt, pool, priority, streamed, monotonic())
         if flight.held and not self._timer:
@@ -89,9 +76,10 @@ class Scheduler:
             self._flights.discard(flight)
             self._shared.wake.set()
 
-    def describe(self, target: str) -> TargetView:
+    def in_flight(self, target: str) -> int:
+        """Across gateways."""
         known = self.router.fleet.targets.get(target)
-        return TargetView(known.running if known else 0)
+        return known.running if known else 0
 
     async def start(self) -> None:
         if self._shared:

@@ -17,10 +17,12 @@ from routing.waiting import Plan
 
 WORK = 2.3  # a second of prefill is also a second that the engine gives to nobody else
 WORK_WHEN_BUSY = 3.0  # and the busier the fleet, the more that is missed
-CALLERS = 0.34
+REDO = 30.0  # and far more for a conversation that is cached elsewhere, while all caches have room
+ROOMY = 0.2  # the pressure below which they have
+CALLERS = 0.34  # the weights of three kinds of blocked request: callers, returns, and held ones
 RETURNS = 0.8
-ESCAPE = 4.0  # a blocked request moves when its wait is this many times its whole prefill
 BEHIND = 0.8
+ESCAPE = 4.0  # a blocked request moves when its wait is this many times its whole prefill
 STALL = 0.1  # a prefill stalls the replies under way, and unstreamed callers see only their end
 EVICTION = 13.0  # the highest price of a byte of cache, in prefills of a byte
 KNEE, STEEPNESS = 1.2, 3.5  # the pressure at which it is half that, and how fast it rises
@@ -75,17 +77,22 @@ class _Costs:
         caches = [target.cache for target in targets]
         known = [cache.capacity for cache in caches if cache.sized]
         self._unknown_capacity = max(known or [2 * cache.live + 1 for cache in caches])
+        self._most_held = max([demand.held.get(cache, 0) for cache in caches])
+        spare = max(0, 1 - max(map(self._pressure, caches)) / ROOMY)
+        self._redo = REDO * demand.resumes * spare * traffic.speed.per_byte
 
     def of(self, target: Target) -> float:
         cache, now = target.cache, self._now
         if now >= cache.slot_ends:
             cache.age(now, self._traffic.return_gap)
-        missing = self._demand.whole - self._demand.held.get(cache, 0)
+        held = self._demand.held.get(cache, 0)
+        missing = self._demand.whole - held
         prefill = self._speed.prefill(self._size - missing, self._size) * target.slowness
         ahead = target.prefills.backlog(now) + self._plan.ahead.get(target, 0)
         return (
             ahead * min(1, target.queueing)
             + self._work * prefill
+            + self._redo * (self._most_held - held)
             + self._blocking(target, prefill)
             + self._eviction(cache, missing)
             + self._later_requests(target)
@@ -109,10 +116,12 @@ class _Costs:
     def _eviction(self, cache: Cache, missing: float) -> float:
         """The prefill that others repeat because this prompt takes their room."""
         demand = self._demand
-        pressure = max(0, cache.live) / (cache.capacity if cache.sized else self._unknown_capacity)
-        rise: float = (pressure / KNEE) ** STEEPNESS
+        rise: float = (self._pressure(cache) / KNEE) ** STEEPNESS
         room = missing * (ONE_OFF + min(1, demand.visits)) + GROWTH * demand.odds * self._traffic.fresh
         return EVICTION * rise / (1 + rise) * room * self._speed.per_byte
+
+    def _pressure(self, cache: Cache) -> float:
+        return max(0, cache.live) / (cache.capacity if cache.sized else self._unknown_capacity)
 
     def _later_requests(self, target: Target) -> float:
         """What those who follow this prompt here will wait: behind prefills, and if it has been evicted."""

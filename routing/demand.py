@@ -18,6 +18,7 @@ class Demand:
         # The same, and the whole prompt, with hot text counted as the little that copying it costs each use.
         self.held: dict[Cache, float] = {}
         self.whole = float(flight.size - flight.known)
+        self.resumes = bool(trail and trail[-1].awaited)  # it goes on from one earlier prompt
 
         shared, stem, stem_gap, stem_share = False, 0.0, 0.0, 1.0
         for node in reversed(trail):

@@ -80,7 +80,7 @@ class Dispatch:
     async def _try(self, prompt: Fingerprint, pool: Pool) -> tuple[Backend, Failure | None]:
         """Holds a ticket, which counts as load, for exactly as long as one backend has the call."""
         gw, call, outcome = self._gw, self._call, self._outcome
-        ticket = gw.scheduler.route(prompt, pool.targets, self._caller.priority, call.stream, call.max_tokens)
+        ticket = gw.scheduler.route(prompt, pool.targets, self._caller.priority, call.stream)
         outcome.ticket = self._ticket = ticket
         try:
             if ticket.held:

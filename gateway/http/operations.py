@@ -50,7 +50,7 @@ async def drain(gw: Gateway, http: web.BaseRequest, reply: Reply, name: str | No
         raise Failure(Kind.NOT_FOUND, f"No backend has that name. Known: {', '.join(gw.fleet.backends)}.")
     shared = http.method == "GET" or await gw.drains.order(backend.name, http.method == "PUT")
     targets = [target.name for target in backend.targets() if target.name in gw.fleet.targets]
-    in_flight = max(backend.in_flight, sum(gw.scheduler.describe(target).in_flight for target in targets))
+    in_flight = max(backend.in_flight, sum(gw.scheduler.in_flight(target) for target in targets))
     report = {"name": backend.name, "state": backend.state, "in_flight": in_flight, "shared": shared}
     reply.send(msgspec.json.encode(report))
 

@@ -47,7 +47,7 @@ def is_idle(gw):
         or gw.watchdog.attempts
         or gw.scheduler.held
         or any(backend.in_flight for backend in gw.fleet.backends.values())
-        or any(gw.scheduler.describe(target).in_flight for target in gw.fleet.targets)
+        or any(gw.scheduler.in_flight(target) for target in gw.fleet.targets)
     )
 
 
@@ -222,7 +222,7 @@ async def test_open_streams_keep_counting_through_a_failed_health_check(rig):
     backend.health = lambda: 500 if backend.probes == failing else 200
     while backend.probes < last:
         known = gw.fleet.backends[backend.name]
-        assert known.up and known.in_flight == gw.scheduler.describe(backend.name).in_flight == 5
+        assert known.up and known.in_flight == gw.scheduler.in_flight(backend.name) == 5
         await asyncio.sleep(0.005)
     finish.set()
     assert all(b"[DONE]" in body for body in [await each.read() for each in open_streams])

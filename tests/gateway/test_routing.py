@@ -182,9 +182,9 @@ async def test_the_load_of_a_gateway_that_dies_expires(rig, redis_server):
 
         await eventually(healthy)
         asking = asyncio.gather(*(rig.ask(other) for _ in range(3)), return_exceptions=True)
-        await eventually(lambda: gw.scheduler.describe(backend.name).in_flight == 3)
+        await eventually(lambda: gw.scheduler.in_flight(backend.name) == 3)
     await asking
-    await eventually(lambda: gw.scheduler.describe(backend.name).in_flight == 0)
+    await eventually(lambda: gw.scheduler.in_flight(backend.name) == 0)
 
 
 async def test_the_stream_is_capped(rig, engines, redis_server, monkeypatch):
