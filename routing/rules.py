@@ -26,7 +26,7 @@ class Rules:
 
     def classify(self, flight: Flight, trail: list[Node], now: float) -> Node | None:
         """Find whether it is a next turn, and its rate if not. Returns the node that it is to follow."""
-        fork = None
+        fork, flight.known, flight.next_turn = None, 0, False  # what a held request matched may be gone
         if trail:
             last = trail[-1]
             flight.known, flight.next_turn = last.end, last.open and last.end < flight.size

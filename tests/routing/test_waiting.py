@@ -123,3 +123,11 @@ def test_a_long_prefill_avoids_the_backend_that_an_agent_is_about_to_return_to(a
     for n in range(3):
         bench.route(text(n, 10), pool=(reader_on,))  # so that the fleet is not idle
     assert bench.route(text("long", 200_000)).on.name == reader_on
+
+
+def test_a_held_request_whose_match_is_withdrawn_is_routed_as_new():
+    bench = Bench()
+    first, second = [bench.route(text("document", 80_000)) for _ in range(2)]
+    bench.router.finish(first, None, False, bench.now)
+    assert bench.router.release(bench.now) == [second]
+    assert (second.known, second.cache.held) == (0, second.size)
