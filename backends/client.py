@@ -42,15 +42,18 @@ class StaleConnection(Failure):
 class Transfer:
     """One request at a time to one URL. Closing it hands it back to its endpoint for the next."""
 
-    __slots__ = ("_connections", "_curl", "_head", "_idle", "_sends", "done")
+    __slots__ = ("_connections", "_curl", "_head", "_idle", "_sends", "_streamed", "done")
 
     done: asyncio.Future[pycurl.error | None]
 
-    def __init__(self, connections: Connections, curl: pycurl.Curl, idle: list["Transfer"]) -> None:
+    def __init__(
+        self, connections: Connections, curl: pycurl.Curl, idle: list["Transfer"], streamed: bool
+    ) -> None:
         self._connections, self._curl, self._idle = connections, curl, idle
         self._head: list[bytes] = []
-        self._sends = 0
-        curl.setopt(pycurl.HEADERFUNCTION, self._head.append)
+        self._sends, self._streamed = 0, streamed
+        if streamed:  # its sink needs the status, and libcurl cannot be asked from inside a callback
+            curl.setopt(pycurl.HEADERFUNCTION, self._head.append)
         curl.setopt(pycurl.PREREQFUNCTION, self._before_send)
 
     def _before_send(self, *_: object) -> int:
@@ -61,6 +64,8 @@ class Transfer:
     @property
     def status(self) -> int:
         """0 until the final status line has come."""
+        if not self._streamed:
+            return int(self._curl.getinfo(pycurl.RESPONSE_CODE))
         for line in self._head:
             if line[:5] == b"HTTP/" and line[9:10] != b"1":
                 return int(line[9:12])
@@ -126,7 +131,9 @@ class Endpoint:
     ) -> Transfer:
         """Start a POST, or a GET if there is no body. The reply's body goes to `sink` as it comes."""
         idle = self._idle.setdefault((path, streamed), [])
-        transfer = idle.pop() if idle else Transfer(self._connections, self._handle(path, streamed), idle)
+        transfer = (
+            idle.pop() if idle else Transfer(self._connections, self._handle(path, streamed), idle, streamed)
+        )
         curl = transfer._curl
         if body is None:
             curl.setopt(pycurl.HTTPGET, True)

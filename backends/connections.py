@@ -1,23 +1,22 @@
 """libcurl's pool of connections, driven by the event loop."""
 
 import asyncio
-import selectors
+from select import POLLIN, POLLOUT
 
 import pycurl
 
-IDLE_CONNECTIONS = 4096
+from backends.poller import Poller
 
-_EVENTS = {
-    pycurl.POLL_IN: selectors.EVENT_READ,
-    pycurl.POLL_OUT: selectors.EVENT_WRITE,
-    pycurl.POLL_INOUT: selectors.EVENT_READ | selectors.EVENT_WRITE,
-}
+IDLE_CONNECTIONS = 4096
+READY_AT_ONCE = 256
+
+_EVENTS = {pycurl.POLL_IN: POLLIN, pycurl.POLL_OUT: POLLOUT, pycurl.POLL_INOUT: POLLIN | POLLOUT}
 
 
 class Connections:
     """In place of pycurl's `AsyncCurlMulti`, which takes a fifth of a short request's CPU.
 
-    libcurl starts and stops watching a socket for every request. That costs half as much in a selector of
+    libcurl starts and stops watching a socket for every request. That costs a third as much in a poller of
     its own, which the loop watches as one file.
     """
 
@@ -28,8 +27,8 @@ class Connections:
         self._timer: asyncio.TimerHandle | None = None
         self._timer_at = 0.0
         self._watched: set[int] = set()
-        self._selector = selectors.DefaultSelector()
-        self._loop.add_reader(self._selector, self._on_ready)
+        self._poller = Poller()
+        self._loop.add_reader(self._poller, self._on_ready)
         self._multi = pycurl.CurlMulti()
         self._multi.setopt(pycurl.M_MAXCONNECTS, IDLE_CONNECTIONS)
         self._multi.setopt(pycurl.M_SOCKETFUNCTION, self._watch)
@@ -52,16 +51,16 @@ class Connections:
         for curl in list(self._running):
             self.stop(curl)
         self._multi.close()
-        self._loop.remove_reader(self._selector)
-        self._selector.close()
+        self._loop.remove_reader(self._poller)
+        self._poller.close()
 
     def _watch(self, what: int, socket: int, *_: object) -> None:
         if socket in self._watched:
             self._watched.remove(socket)
-            self._selector.unregister(socket)
+            self._poller.unregister(socket)
         if events := _EVENTS.get(what):
             self._watched.add(socket)
-            self._selector.register(socket, events)
+            self._poller.register(socket, events)
 
     def _wake_in(self, milliseconds: int) -> None:
         """libcurl moves its timer several times a request. An early call is harmless, so most can pass."""
@@ -85,8 +84,8 @@ class Connections:
             self._act(pycurl.SOCKET_TIMEOUT)
 
     def _on_ready(self) -> None:
-        for key, _ in self._selector.select(0):
-            self._act(key.fd)
+        for socket, _ in self._poller.poll(0, READY_AT_ONCE):
+            self._act(socket)
 
     def _act(self, socket: int) -> None:
         _, running = self._multi.socket_action(socket, 0)

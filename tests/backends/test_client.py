@@ -3,6 +3,7 @@ from contextlib import closing
 
 from backends.client import Endpoint
 from backends.connections import Connections
+from backends.poller import PortablePoller
 from backends.settings import BackendSettings
 
 
@@ -17,3 +18,10 @@ async def test_a_request_sent_in_the_instant_that_another_ends_is_not_lost(rig):
             assert transfer.status == 200
             transfer.close()
     assert len({each.port for each in backend.received}) == 1
+
+
+async def test_the_poller_of_other_systems_carries_long_requests_and_streams(rig, monkeypatch):
+    monkeypatch.setattr("backends.connections.Poller", PortablePoller)
+    gw = await rig.gateway(await rig.backend())
+    for stream in (False, True):
+        assert b"Hello." in (await rig.ask(gw, turns="word " * 2_000_000, stream=stream)).raw

@@ -23,7 +23,7 @@ urgent = { key = "urgent", priority = 10 }
 equal = { key = "equal", priority = 10 }
 batch = { key = "batch" }
 """
-SECONDS, WARM_UP, FLOODERS = 25, 5, 100
+SECONDS, WARM_UP, FLOODERS = 25, 10, 100
 FLOODS = {"long prompts": 2000, "short prompts": 400}  # tokens
 
 serial = itertools.count()
