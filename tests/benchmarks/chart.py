@@ -28,9 +28,9 @@ def main():
     for panel, (heading, title) in zip(panels, PANELS.items(), strict=True):
         rows = ratios(text, heading)
         bars = panel.barh(list(rows), list(rows.values()), color="#e8590c", height=0.6)
-        panel.bar_label(bars, fmt="%.2f×", padding=4)
+        panel.bar_label(bars, fmt="%.2f×", label_type="center", color="white", weight="bold")
         panel.axvline(1, color="#555", linestyle="--", linewidth=1)
-        panel.set(xlim=(0, 1.15 * max(rows.values())), xticks=[0, 0.5, 1], xticklabels=["0", "half", "peer"])
+        panel.set(xlim=(0, 1.05 * max(rows.values())), xticks=[0, 0.5, 1], xticklabels=["0", "half", "peer"])
         panel.set_title(title, loc="left", fontsize=11)
         panel.spines[["top", "right"]].set_visible(False)
         panel.invert_yaxis()
