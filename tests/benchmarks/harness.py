@@ -61,7 +61,7 @@ class Instant(Backend):
 @contextlib.contextmanager
 def instant_backends(count, **options):
     """Their URLs. They run in a process of their own."""
-    backends = [Instant(port, **options) for port in distinct_ports(count)]
+    backends = [Instant(free_port(), **options) for _ in range(count)]
 
     async def serve():
         logging.disable()  # peers probe with HTTP/2, which aiohttp logs as an error
@@ -76,13 +76,6 @@ def instant_backends(count, **options):
         yield [backend.url for backend in backends]
     finally:
         process.kill()
-
-
-def distinct_ports(count):
-    ports = set()
-    while len(ports) < count:
-        ports.add(free_port())
-    return ports
 
 
 def backend_flags(urls):

@@ -3,7 +3,9 @@
 import asyncio
 import contextlib
 import inspect
+import itertools
 import os
+import random
 import shutil
 import signal
 import socket
@@ -18,9 +20,15 @@ import redis
 WARMGATE = [sys.executable, "-m", "gateway"]
 
 
+# Below the ports that the system gives out, one of which it could give away while a process is starting.
+_ports = itertools.cycle(random.sample(range(20_000, 32_000), 12_000))
+
+
 def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
+    while True:
+        port = next(_ports)
+        with contextlib.suppress(OSError), socket.create_server(("127.0.0.1", port)):
+            return port
 
 
 async def eventually(check, seconds=15):
@@ -49,6 +57,8 @@ class Process:
         return self.start()
 
     def __exit__(self, *_):
+        if self.child.poll():
+            print(f"{self.command} had exited with {self.child.returncode}:\n{self.output[-2000:]}")
         self.stop(signal.SIGKILL)
         self.folder.cleanup()
 
