@@ -9,7 +9,7 @@ import resource
 import pytest
 
 from gateway.http.body import zstd
-from tests.support.processes import eventually, warmgate
+from tests.support.processes import warmgate
 from tests.support.rig import PATHS, request
 from tests.support.scripted import answers, says
 
@@ -19,10 +19,6 @@ PACKERS = {"gzip": gzip.compress, "zstd": zstd.compress}
 
 def is_error_of(dialect, body):
     return "message" in body["error"] and (body.get("type") == "error") == (dialect == "messages")
-
-
-async def is_healthy(rig, gw):
-    return (await rig.get(gw, "/health")).status == 200
 
 
 async def connect(gw):
@@ -73,7 +69,7 @@ async def test_bombs_are_refused_within_a_gibibyte_of_memory(rig):
     nested = b"[" * 200_000 + b"]" * 200_000
     with warmgate("serve", "--backend", backend.url) as gw:
         resource.prlimit(gw.child.pid, resource.RLIMIT_AS, (2**30, 2**30))
-        await eventually(lambda: is_healthy(rig, gw))
+        await rig.healthy(gw)
         for dialect, path in PATHS.items():
             plain = json.dumps(request(dialect, ["HERE"])).encode()
             bombs = [(name, pack(b" " * 2**20) * 1000, 413) for name, pack in PACKERS.items()]

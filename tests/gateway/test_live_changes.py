@@ -19,10 +19,7 @@ LONG = "Some background that is worth keeping warm. " * 100
 async def serve(rig, *flags):
     gw = rig.enter_context(warmgate("serve", "--health-interval", "0.1", *flags))
 
-    async def healthy():
-        return (await rig.get(gw, "/health")).status == 200
-
-    await eventually(healthy)
+    await rig.healthy(gw)
     return gw
 
 

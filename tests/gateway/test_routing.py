@@ -176,11 +176,7 @@ async def test_the_load_of_a_gateway_that_dies_expires(rig, redis_server):
     backend = await rig.backend(waits(asyncio.Event()))
     gw = await gateway(rig, [backend], redis=redis_server.url)
     with warmgate("serve", "--backend", backend.url, "--redis", redis_server.url) as other:
-
-        async def healthy():
-            return (await rig.get(other, "/health")).status == 200
-
-        await eventually(healthy)
+        await rig.healthy(other)
         asking = asyncio.gather(*(rig.ask(other) for _ in range(3)), return_exceptions=True)
         await eventually(lambda: gw.scheduler.in_flight(backend.name) == 3)
     await asking

@@ -78,6 +78,14 @@ class Rig(contextlib.AsyncExitStack):
             await eventually(lambda: gw.fleet.ready)
         return gw
 
+    async def healthy(self, gw):
+        """Wait for a gateway that runs as a process of its own."""
+
+        async def answers():
+            return (await self.get(gw, "/health")).status == 200
+
+        await eventually(answers)
+
     async def send(self, method, gw, path, body=None, *, key=None, headers=None):
         headers = {**(headers or {}), **({"Authorization": f"Bearer {key}"} if key else {})}
         content = {"data": body} if isinstance(body, bytes) else {"json": body}

@@ -37,13 +37,10 @@ async def test_stats_equal_the_engines_through_a_frozen_redis_and_a_sigterm(rig,
         assert sum(stats["misses"].values()) == counted[1] - counted[2]
         return counted == served and not stats["partial"]
 
-    async def healthy(gw):
-        return (await rig.get(gw, "/health")).status == 200
-
     with contextlib.ExitStack() as stack:
         one, other = gateways = [stack.enter_context(warmgate("serve", *flags)) for _ in range(2)]
         for gw in gateways:
-            await eventually(lambda gw=gw: healthy(gw))
+            await rig.healthy(gw)
         await asyncio.gather(traffic(one, 0.5), traffic(other, 0.5))
         await eventually(lambda: agrees(one))
 
