@@ -14,7 +14,7 @@ _EVENTS = {pycurl.POLL_IN: POLLIN, pycurl.POLL_OUT: POLLOUT, pycurl.POLL_INOUT: 
 
 
 class Connections:
-    """In place of pycurl's `AsyncCurlMulti`, which takes a fifth of a short request's CPU.
+    """In place of pycurl's `AsyncCurlMulti`, which takes a seventh of a short request's CPU.
 
     libcurl starts and stops watching a socket for every request. That costs a third as much in a poller of
     its own, which the loop watches as one file.
